@@ -1,8 +1,9 @@
-"""Group effects against long NUTS runs, and on 2 million rows. It needs NumPyro.
+"""Group effects against long NUTS runs, which need NumPyro, and on large lakes.
 
 groups.py nuts FILE     writes the exact posteriors' moments
 groups.py compare FILE  fits each case on the compressed path, and compares
-groups.py large
+groups.py shops [RSCRIPT]  2 million rows, beside lme4 and glmmTMB if R has them and nanoparquet
+groups.py postcodes        20 million rows with 100,000 levels
 """
 
 import json
@@ -13,6 +14,8 @@ from pathlib import Path
 import formulaic
 import numpy as np
 import pandas as pd
+
+from processes import make_lake, median_of, model_of, run
 
 DATA = Path(__file__).parents[2] / "shared" / "reference" / "data"
 PRIOR_SD = 5
@@ -106,7 +109,7 @@ def errors(fit, exact):
         {},
     )
     for key, (mean, sd, ess) in exact.items():
-        noise = 4.5 * np.sqrt(1 / np.abs(ess) + 1 / ours[key]["ess"].to_numpy())
+        noise = 4.5 * np.sqrt(1 / np.abs(ess) + 1 / ours[key]["ess"].fillna(np.inf).to_numpy())
         apart, ratio = np.abs(ours[key]["mean"].to_numpy() - mean) / sd, np.abs(ours[key]["sd"].to_numpy() / sd - 1)
         found[key] = {
             "mean": apart.max(),
@@ -118,33 +121,66 @@ def errors(fit, exact):
     return pd.DataFrame(found).T
 
 
-def large():
-    from processes import run
+GLMER = "rows <- nanoparquet::read_parquet(commandArgs(TRUE)[1]); cat(%s)"
+PEERS = {
+    "lme4": "sqrt(lme4::VarCorr(lme4::glmer(y ~ x + (1 | shop), rows, binomial))$shop[1])",
+    "glmmTMB": "sqrt(glmmTMB::VarCorr(glmmTMB::glmmTMB(y ~ x + (1 | shop), rows, binomial))$cond$shop[1])",
+}
 
-    rng, chances = np.random.default_rng(0), 1 / np.arange(1, 801)
-    shop, x, effects = (
-        rng.choice(800, 2_000_000, p=chances / chances.sum()),
-        rng.normal(size=2_000_000),
-        rng.normal(0, 0.5, 800),
-    )
+
+def zipf(rng, levels, rows):
+    chances = 1 / np.arange(1, levels + 1)
+    return rng.choice(levels, rows, p=chances / chances.sum())
+
+
+def write_shops(file):
+    rng = np.random.default_rng(0)
+    shop, x, effects = zipf(rng, 800, 2_000_000), rng.normal(size=2_000_000), rng.normal(0, 0.5, 800)
     frame = pd.DataFrame({"shop": shop, "x": x, "y": rng.logistic(size=len(x)) < 0.5 * x - 1 + effects[shop]})
-    with tempfile.TemporaryDirectory() as lake:
-        frame.to_parquet(f"{lake}/rows.parquet", row_group_size=125_000)
-        done = run(
-            sys.executable,
-            "-m",
-            "passglm",
-            "fit",
-            lake,
-            "--formula",
-            "y ~ x + (1 | shop)",
-            "--family",
-            "binomial",
-            "--json",
-        )
+    frame.to_parquet(file, row_group_size=125_000)
+    return effects.std()
+
+
+def timed_fit(source, formula, *options):
+    command = sys.executable, "-m", "passglm", "fit", source, "--formula", formula, *options, "--json"
+    done = median_of(3, lambda: run(*command))
     fit = json.loads(done.output)
-    scale = fit["parameters"]["sd(shop)"]["mean"]
-    print(f"{done}, {fit['passes']:.2f} passes, sd(shop) {scale:.3f} for {effects.std():.3f}")
+    scales = {name: round(own["mean"], 4) for name, own in fit["parameters"].items()}
+    print(f"{formula[-20:]}: {done}, {fit['passes']:.2f} passes, {scales}", flush=True)
+
+
+def shops(rscript=None):
+    with tempfile.TemporaryDirectory() as lake:
+        print(f"The effects' spread is {write_shops(f'{lake}/rows.parquet'):.4f}")
+        timed_fit(lake, "y ~ x + (1 | shop)", "--family", "binomial")
+        for name, code in PEERS.items() if rscript else ():
+            done = run("timeout", 1_200, rscript, "-e", GLMER % code, f"{lake}/rows.parquet")
+            print(f"{name}: {done}, sd(shop) {done.output}", flush=True)
+
+
+def write_postcodes(lake):
+    """Gives `claims` 100,000 Zipf-sized postcodes, and moves each one's effect out of the exposure."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(0)
+    effects, names = rng.normal(0, 0.3, 100_000), pa.array([f"P{k:06d}" for k in rng.permutation(100_000)])
+    for file in sorted(Path(lake).rglob("*.parquet")):
+        table = pq.ParquetFile(file).read()
+        codes = zipf(rng, len(names), len(table))
+        exposure = pa.array(table["exposure"].to_numpy() * np.exp(-effects[codes]))
+        table = table.set_column(table.column_names.index("exposure"), "exposure", exposure)
+        pq.write_table(table.append_column("postcode", names.take(codes)), file, row_group_size=125_000)
+    print(f"The effects' spread is {effects.std():.4f}")
+
+
+def postcodes():
+    with tempfile.TemporaryDirectory() as folder:
+        lake = make_lake("claims", Path(folder), 0)
+        print(run(sys.executable, __file__, "write_postcodes", lake).output, end="")
+        model = model_of(lake)
+        for term in ("", " + (1 | postcode)"):
+            timed_fit(lake, model["formula"] + term, "--family", model["family"], "--offset", model["offset"])
 
 
 if __name__ == "__main__":
@@ -155,4 +191,4 @@ if __name__ == "__main__":
             result = fit_case(case)
             print(f"{case}: {result.passes:.2f} passes\n{errors(result, moments).round(3)}", flush=True)
     else:
-        large()
+        {each.__name__: each for each in (shops, postcodes, write_postcodes)}[sys.argv[1]](*sys.argv[2:])

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import special
 
 import passglm
 from passglm_workers.families import FAMILIES
@@ -90,3 +91,16 @@ def until(holds, tries=6_000, pause=0.01):
             return found
         time.sleep(pause)
     raise AssertionError("it never held")
+
+
+def moments(grid, log_density):
+    weights = special.softmax(log_density)
+    mean = (weights * grid).sum()
+    return mean, np.sqrt((weights * (grid - mean) ** 2).sum())
+
+
+def assert_matches(row, mean, sd):
+    noise = 4.5 / np.sqrt(row["ess"])
+    assert row["ess"] >= 400
+    assert abs(row["mean"] - mean) <= (0.15 + noise) * sd
+    assert abs(row["sd"] / sd - 1) <= 0.1 + noise / np.sqrt(2)

@@ -6,20 +6,7 @@ import pytest
 from scipy import special, stats
 
 import passglm
-from support import logistic, refusal, write, write_job
-
-
-def moments(grid, log_density):
-    weights = special.softmax(log_density)
-    mean = (weights * grid).sum()
-    return mean, np.sqrt((weights * (grid - mean) ** 2).sum())
-
-
-def assert_matches(row, mean, sd):
-    noise = 4.5 / np.sqrt(row["ess"])
-    assert row["ess"] >= 400
-    assert abs(row["mean"] - mean) <= (0.15 + noise) * sd
-    assert abs(row["sd"] / sd - 1) <= 0.1 + noise / np.sqrt(2)
+from support import assert_matches, logistic, moments, refusal, write, write_job
 
 
 def test_tiny_logistic_groups_on_the_compressed_path(rng):

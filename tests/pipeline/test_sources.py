@@ -182,7 +182,7 @@ def test_files_of_other_writers_give_pyarrows_values(name, tmp_path):
             response, numbers = f"I(`{column}` == {label!r})", np.array(values.cast(pa.string())) == label
         elif pa.types.is_nested(kind) or pa.types.is_temporal(kind) or pa.types.is_fixed_size_binary(kind):
             if not pa.types.is_decimal(kind):
-                assert re.search("has the type|a time", refusal(path, f"`{column}` ~ 1", "gaussian"))
+                assert re.search("has the type|a time|holds lists", refusal(path, f"`{column}` ~ 1", "gaussian"))
                 continue
             response, numbers = f"`{column}`", values.cast(pa.float64()).to_numpy()
         else:

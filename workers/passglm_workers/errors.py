@@ -19,6 +19,10 @@ class InputError(PassglmError, ValueError):
     """The data, the model or an option cannot be used as given."""
 
 
+class Outgrown(InputError):
+    """It may be that the data no longer suits what a transform learned."""
+
+
 class ConvergenceError(PassglmError, RuntimeError):
     """The job could not reach the accuracy that it promises."""
 

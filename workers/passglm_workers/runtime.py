@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numba
@@ -44,13 +44,13 @@ class _BlasLimit:
         self._limit: Any = None
 
     @functools.cached_property
-    def _controller(self) -> ThreadpoolController:
+    def controller(self) -> ThreadpoolController:
         return ThreadpoolController()
 
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
+                self._limit = self.controller.limit(limits=1, user_api="blas")
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -71,3 +71,8 @@ def numerics() -> Iterator[None]:
     """
     with _blas_limit, np.errstate(all="ignore"):
         yield
+
+
+def on_cores(cores: int) -> AbstractContextManager[Any]:
+    """For one long call to LAPACK, while no task runs."""
+    return _blas_limit.controller.limit(limits=cores, user_api="blas")

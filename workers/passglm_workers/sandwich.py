@@ -8,8 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from passglm_workers.design.encoding import Encoder
+from passglm_workers.design.kernels import add_rows
 from passglm_workers.design.layout import Design, Layout
-from passglm_workers.design.rows import Rows
+from passglm_workers.design.rows import Rows, symmetric
 from passglm_workers.families import Family
 from passglm_workers.reading.columns import Batch, Kind, dictionary, numbers
 from passglm_workers.reading.shards import Shard
@@ -39,7 +40,7 @@ def row_products(shard: Shard, scorer: Scorer) -> Array:
     half = np.zeros((scorer.layout.width,) * 2)
     for _, rows, score in scorer.scores(shard):
         rows.add_half_gram(score**2, half)
-    return half + half.T
+    return symmetric(half)
 
 
 def add_products(_: Scorer, *parts: Array) -> Array:
@@ -78,7 +79,7 @@ class ClusterScores:
     def absorb(self, other: "ClusterScores") -> None:
         if other.is_exact:
             used = np.flatnonzero(other.keys)
-            _add_rows(other.sums, used, self.slots_for(other.keys[used]), self.sums)
+            add_rows(other.sums, used, self.slots_for(other.keys[used]), self.sums)
         else:
             self._share_slots()
             self.sums += other.sums
@@ -99,7 +100,7 @@ def cluster_scores(shard: Shard, scorer: Scorer) -> ClusterScores:
     for batch, rows, score in scorer.scores(shard):
         keys = _hashes(batch[column], scorer.design.columns[column].kind) | np.uint64(1 << 62)
         signed = np.where(keys >> np.uint64(63), score, -score)
-        _add_scores(rows.dense, rows.codes, rows.values, signed, table.slots_for(keys), table.sums)
+        rows.add_totals_by(table.slots_for(keys), signed, table.sums)
     return table
 
 
@@ -136,20 +137,3 @@ def _claim(table: Array, keys: Array, most: int, slots: Array) -> bool:
             table[slot], used = key, used + 1
         slots[i] = slot
     return True
-
-
-@kernel
-def _add_rows(source: Array, rows: Array, slots: Array, out: Array) -> None:
-    for i in range(len(rows)):
-        for j in range(out.shape[1]):
-            out[slots[i], j] += source[rows[i], j]
-
-
-@kernel
-def _add_scores(dense: Array, codes: Array, values: Array, score: Array, slots: Array, out: Array) -> None:
-    for i in range(len(score)):
-        target = out[slots[i]]
-        for j in range(len(dense)):
-            target[j] += score[i] * dense[j, i]
-        for block in range(len(codes)):
-            target[codes[block, i]] += score[i] * (values[block, i] if block < len(values) else 1.0)

@@ -20,7 +20,8 @@ from passglm.request import folder_path
 from passglm.results import store
 from passglm.results.fit import Fit
 from passglm.results.parts import restored_counts
-from passglm_workers.design.encoding import Dropped, as_label
+from passglm_workers.design.encoding import Dropped
+from passglm_workers.design.factors import as_label
 from passglm_workers.design.layout import Design
 from passglm_workers.errors import InputError
 from passglm_workers.monomials.statistics import Statistics, combine

@@ -1,6 +1,5 @@
 """What each command does with its arguments."""
 
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from passglm.api.using import loaded_fit
 from passglm.jobs.jobfile import OUTPUT_FLAGS, job_request, read_job, submitted_request
 from passglm.model.options import require_flag
 from passglm.request import CATALOG, Request
+from passglm.results import text
 from passglm.results.listings import render_history, render_plan, render_statuses
 from passglm.results.runs import latest
 from passglm.results.store import FITS
@@ -123,7 +123,7 @@ def _execute(request: Request, as_json: bool, dry_run: bool) -> None:
 
 
 def show_fit(fit: passglm.Fit, as_json: bool) -> None:
-    _print(fit.to_dict() if as_json else fit.summary())
+    _print(fit._record if as_json else fit.summary())
     warn(fit.warnings if as_json else [])
 
 
@@ -133,4 +133,4 @@ def warn(warnings: list[str]) -> None:
 
 
 def _print(value: str | dict[str, Any]) -> None:
-    print(value if isinstance(value, str) else json.dumps(value, indent=2, allow_nan=False), flush=True)
+    print(value if isinstance(value, str) else text.as_json(value), flush=True)

@@ -14,7 +14,7 @@ from passglm.cluster import board
 from passglm.cluster.executor import is_unwanted
 from passglm.request import Request
 from passglm.results.fit import Fit
-from passglm_workers.errors import PassglmError, TransientError, one_line
+from passglm_workers.errors import InputError, PassglmError, TransientError, one_line
 from passglm_workers.stopping import checkpoint, obeying
 
 # Nobody is there to submit the job again, so a transient failure is met with these pauses, in seconds.
@@ -34,7 +34,13 @@ def drive(job: str, request: Request) -> None:
             if not known:
                 logging.getLogger("distributed.worker").exception("The passglm job %s failed", job)
             message = str(error) if known else f"{type(error).__name__}: {one_line(error)}. See the worker's log."
-            board.conclude(client, job, board.FAILED, error=message, error_kind=type(error).__name__)
+            board.conclude(
+                client,
+                job,
+                board.FAILED,
+                error=message,
+                error_kind=(InputError if isinstance(error, InputError) else type(error)).__name__,
+            )
         else:
             record = fit.to_dict()
             found = {

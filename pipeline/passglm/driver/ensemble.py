@@ -119,7 +119,7 @@ def build_geometry(design: Design, dense: Array, coded: Array, span: Array) -> G
     whitening = np.zeros_like(dense)
     whitening[len(dense) - len(curvature) :] = np.linalg.solve(np.linalg.cholesky(curvature), span.T)
     metric = np.concatenate([np.ones(len(dense)), 1 / np.where(coded > 0, coded, 1)])
-    return Geometry(whitening, metric, design.valued_blocks, len(design.blocks))
+    return Geometry(whitening, metric, design.valued_blocks, design.coded_blocks)
 
 
 def null_chain(geometry: Geometry, level: float, step: float | None = None) -> Chain:

@@ -13,7 +13,9 @@ from passglm.driver.reader import Reader
 from passglm.driver.state import State
 from passglm.executor import Executor
 from passglm.lake.lake import Lake
-from passglm.lake.plan import Group, even_parts, group_count, plan_groups, plan_waves
+from passglm.lake.plan import Group, even_parts, group_count, plan_groups, plan_waves, whole_group
+from passglm.levels.reducer import LevelReducer
+from passglm.levels.table import level_table
 from passglm.model.formula import Model
 from passglm.model.options import Options
 from passglm.reducer.errors import Errors, dispersion_misfit, find_errors
@@ -23,11 +25,13 @@ from passglm.results.assemble import assemble
 from passglm.results.estimate import Estimate
 from passglm.results.fit import Fit
 from passglm.sampling.diagnostics import STATISTICS
-from passglm.sampling.sampler import GROUPS_MIXED, Draws, sample
+from passglm.sampling.groups import GroupTarget
+from passglm.sampling.sampler import LOOSELY_MIXED, Draws, sample
 from passglm.sampling.target import PosteriorTarget
 from passglm_workers.design.encoding import row_bytes
-from passglm_workers.design.layout import Design
+from passglm_workers.design.layout import Design, Layout
 from passglm_workers.errors import ConvergenceError
+from passglm_workers.levels.sums import LevelGuide
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.selection import Quota
 from passglm_workers.summaries.summarize import Guide, expand
@@ -41,6 +45,8 @@ _WITNESSES_PER_COLUMN, _LEAST_WITNESSES, _MOST_WITNESSES = 1_000, 60_000, 200_00
 _COSTLY_CHECK = 300
 # So that the rows of a group of under 20 are held, however few witnesses there are.
 _HELD_PER_LEVEL = 40
+# A term of group effects is integrated out once it has this many levels, and this many times those of all others.
+_MANY_LEVELS, _DOMINANT = 300, 4
 _WITNESS_BYTES, _ROWS_PER_NUMERIC = 48 << 20, 10
 
 
@@ -66,6 +72,11 @@ class Job:
         answer, chains = self.summarize()
         return self.finish(answer, answer.laplace.mode.point, answer.error_sd, chains)
 
+    def rerouted(self, model: Model) -> "Job":
+        """The same job afresh, with its terms held in another way."""
+        reducer = reducer_for(model, self.reducer.options, self.local)
+        return replace(self, model=model, reader=self.reader.for_design(model.design), reducer=reducer)
+
     def summarize(self) -> tuple[Answer, dict[str, Any]]:
         state = self.start()
         self.read_in_waves(state)
@@ -81,16 +92,17 @@ class Job:
         estimate = replace(Estimate.of(answer, errors, point), error_sd=error_sd)
         misfit = dispersion_misfit(answer, estimate.se, draws.statistics[STATISTICS.index("sd"), : len(estimate.mode)])
         details = {"passes": self.reader.passes, "chains": chains, "ranges": self.reader.ranges}
-        return assemble(self.options, self.lake, self.model, estimate, draws, details, (*errors.warnings, *misfit))
+        levels = level_table(answer.integrated, self.design, draws.values) if answer.integrated else None
+        return assemble(
+            self.options, self.lake, self.model, estimate, draws, details, (*errors.warnings, *misfit), levels
+        )
 
     def draw(self, answer: Answer, errors: Errors) -> Draws:
         rng, names, least = np.random.default_rng(self.seed(Randomness.DRAWS)), answer.coding.names, self.options.draws
-        parameters = [each.name for each in (*answer.prior.scales, self.design.family.parameter) if each]
+        parameters = [each.name for each in (*answer.prior.all_scales, self.design.family.parameter) if each]
         names = [*names[: answer.coding.fixed], *parameters, *names[answer.coding.fixed :]]
-        if answer.prior.scales:
-            from passglm.sampling.groups import GroupTarget  # its optimizer is slow to import
-
-            return sample(GroupTarget(answer, rng), least, rng, self.local, names, GROUPS_MIXED)
+        if answer.coding.pooled:
+            return sample(GroupTarget(answer, rng), least, rng, self.local, names, LOOSELY_MIXED)
         target = PosteriorTarget(answer, None if self.options.errors == "model" else errors.covariance, rng)
         return sample(target, least, rng, self.local, names)
 
@@ -103,6 +115,7 @@ class Job:
             sample = self.reader.holding(held, layout)
         else:
             sample = self.reader.sample(self.budget(self.design.guessed_width), self.seed(Randomness.SAMPLE))
+        self.require_few_group_effects(sample.layout)
         chains = run_chains(
             sample.witnesses.rows, sample.tally, self.design, self.executor, self.seed(Randomness.CHAINS)
         )
@@ -113,13 +126,17 @@ class Job:
             return State([sum(groups[part], ()) for part in parts], layout, centre, chains.report, summaries)
         guide = Guide(layout, centre.theta, centre.family, centre.level, sample.tally.squares, (), Quota(0, 0, np.inf))
         anchor = expand([sample.witnesses.rows], self.design, guide, self.seed(Randomness.WITNESSES))
+        if term := self.design.integrated:
+            slope = float(np.sqrt(np.mean(sample.witnesses.rows.level_value**2))) if term.values else None
+            centre = replace(centre, is_well_conditioned=False, levels=LevelGuide.first(centre.family, slope))
         return State(self.plan(layout.width), layout, centre, chains.report, anchor=anchor)
 
     def read_in_waves(self, state: State) -> None:
         """The first pass. Each wave is centred on all before it, and the small, stale ones get denser witnesses."""
         if not state.unread:
             return
-        if state.anchor is None or self.design.family.quadratic:  # an earlier run's centre, or any centre, will do
+        # An earlier run's centre will do, or for a Gaussian any. An integrated term's sums must all share one.
+        if state.anchor is None or self.design.family.quadratic or self.design.integrated:
             self.read(state, state.unread, 1 / self.lake.rows)
             return
         waves = plan_waves(state.unread, len(state.groups), np.random.default_rng(self.seed(Randomness.WAVES)))
@@ -165,6 +182,15 @@ class Job:
         else:
             summaries = self.reader.summarize(groups, guide, seed, lambda k, summary: self.arrived(groups[k], summary))
         state.add(dict(zip(numbers, summaries, strict=True)), self.design)
+        self.require_few_group_effects(state.layout)
+
+    def require_few_group_effects(self, layout: Layout) -> None:
+        """Or the job starts again, with their term integrated out."""
+        blocks = self.design.blocks
+        sizes = np.bincount(layout.block_of[layout.dense :], minlength=len(blocks)) * [each.pooled for each in blocks]
+        most = sizes.max(initial=0)
+        if not self.design.integrated and most >= max(_MANY_LEVELS, _DOMINANT * (sizes.sum() - most)):
+            raise self.design.too_many_levels(blocks[sizes.argmax()], int(most), layout.width)
 
     def aim(self, state: State, stale: list[int]) -> None:
         """A job that will run again moves the centre to where its mode is heading."""
@@ -173,6 +199,8 @@ class Job:
         """A job that can resume stores the summary."""
 
     def plan(self, width: int) -> list[Group]:
+        if self.design.integrated:
+            return [whole_group(self.lake.row_groups)]
         return [self.reader.whole_lake] if self.is_small else plan_groups(self.lake.row_groups, width)
 
     def most_groups(self, width: int) -> int:
@@ -183,7 +211,7 @@ class Job:
 
     @property
     def is_small(self) -> bool:
-        return self.lake.rows <= self.most_rows
+        return self.lake.rows <= self.most_rows and not self.design.integrated
 
     @property
     def design(self) -> Design:
@@ -205,3 +233,7 @@ class Job:
 
     def seed(self, stream: Randomness) -> tuple[int, int]:
         return int(self.options.seed), int(stream)
+
+
+def reducer_for(model: Model, options: Options, local: Executor) -> Reducer:
+    return (LevelReducer if model.design.integrated else Reducer)(model, options, local)

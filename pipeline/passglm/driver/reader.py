@@ -14,9 +14,11 @@ from passglm.lake.plan import Group, plan_shards, rows_in, runs, sampled_shards
 from passglm.model.checks import no_rows_left
 from passglm.model.coding import spread_or_size
 from passglm.reducer.objective import Point
+from passglm.results.text import rounded
 from passglm_workers.design.encoding import Dropped, batch_rows
 from passglm_workers.design.layout import Design, Layout
 from passglm_workers.design.rows import Rows
+from passglm_workers.levels.summarize import summarize_levels
 from passglm_workers.monomials.statistics import Statistics, accumulate, combine
 from passglm_workers.monomials.tensor import product_count
 from passglm_workers.reading.shards import Shard
@@ -46,6 +48,12 @@ class Reader:
     def passes(self) -> float:
         return self._decoded / (self._lake.rows + self._lake.skipped_rows)
 
+    def for_design(self, design: Design) -> "Reader":
+        """It counts on from here."""
+        reader = Reader(self._lake, design, self._executor, self._progress)
+        reader._decoded = self._decoded
+        return reader
+
     def hold(self, groups: Sequence[Group], layout: Layout | None) -> tuple[list[Held], Layout]:
         """Every row of each group. The first rows to be read set the layout's shifts and scales."""
         shards = [shard for group in groups for shard in group]
@@ -54,10 +62,13 @@ class Reader:
 
     def sample(self, wanted: int, seed: Sequence[int]) -> Summary:
         """Rows from many shards, held exactly."""
+        return self.holding(*self.sampled_rows(wanted, seed))
+
+    def sampled_rows(self, wanted: int, seed: Sequence[int]) -> tuple[list[Held], Layout]:
         samples = self._draw(sampled_shards(self._lake.row_groups, wanted, np.random.default_rng(seed)), wanted, seed)
         if not any(sample.batches for sample in samples):  # the usable rows lie elsewhere, if there are any
             samples = self._draw(self.whole_lake, wanted, seed)
-        return self.holding(*self.standardized([samples], None))
+        return self.standardized([samples], None)
 
     def holding(self, parts: Sequence[Held], layout: Layout) -> Summary:
         rows, dropped = Rows.joined([rows for rows, _ in parts]), sum((dropped for _, dropped in parts), Dropped())
@@ -70,29 +81,28 @@ class Reader:
     def summarize(self, groups: Sequence[Group], guide: Guide, seed: Sequence[int], arrived: Finished) -> list[Summary]:
         graph, outputs = self._executor.graph(), []
         design, guided = graph.constant(self._design), graph.constant(guide)
+        task = summarize_levels if guide.levels else summarize
         for group in groups:
-            tasks = [
-                graph.add(summarize, self._argument(shard), design, guided, (*seed, len(graph))) for shard in group
-            ]
+            tasks = [graph.add(task, self._argument(shard), design, guided, (*seed, len(graph))) for shard in group]
             outputs.append(graph.reduce(merge, design, tasks))
         return self._compute(graph, outputs, [rows_in(group) for group in groups], arrived)
 
     def accumulate(self, design: Design, degree: int, witness_rate: float, seed: Sequence[int]) -> Statistics:
         """The whole lake's monomial statistics, in exactly one pass."""
         shards = plan_shards(self._lake.row_groups, 8 * product_count(design.guessed_width, degree))
-        return self._sum(shards, accumulate, lambda k: (design, degree, witness_rate, (*seed, k)), combine, design)
+        return self.sum(shards, accumulate, lambda k: (design, degree, witness_rate, (*seed, k)), combine, design)
 
     def score_products(self, point: Point) -> tuple[Array, int | None]:
         """The sum of the scores' outer products by row or by cluster, and the number of clusters if that is known."""
         scorer = Scorer(self._design, point.objective.evidence.layout, point.theta, point.objective.family)
         if self._design.cluster is None:
             shards = plan_shards(self._lake.row_groups, scorer.layout.width**2)
-            return self._sum(shards, row_products, lambda _: (scorer,), add_products, scorer), None
+            return self.sum(shards, row_products, lambda _: (scorer,), add_products, scorer), None
         shards = runs(self._lake.row_groups, max(self._lake.rows / _CLUSTER_SHARDS, _LEAST_CLUSTER_ROWS))
-        table = self._sum(shards, cluster_scores, lambda _: (scorer,), add_clusters, scorer, fan_in=2)
+        table = self.sum(shards, cluster_scores, lambda _: (scorer,), add_clusters, scorer, fan_in=2)
         return table.products(), table.count
 
-    def _sum(
+    def sum(
         self,
         shards: Sequence[Shard],
         task: Callable[..., Any],
@@ -157,7 +167,7 @@ def _ranges(samples: Sequence[Sample]) -> dict[str, list[float]]:
         if len(values := values[np.isfinite(values)]):
             points = np.quantile(values, _USUAL)
             if spread := points[2] - points[0]:
-                ranges[name] = np.round(points, 2 - int(np.floor(np.log10(spread)))).tolist()
+                ranges[name] = rounded(points, spread)
     return ranges
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from passglm.chebyshev.estimator import fit_chebyshev
 from passglm.driver.isgd import fit_isgd
-from passglm.driver.job import Job
+from passglm.driver.job import Job, reducer_for
 from passglm.driver.progress import Listener, Progress
 from passglm.driver.reader import Reader
+from passglm.driver.routes import fit_default
 from passglm.driver.segments import fit_segments
 from passglm.driver.surveyor import LakeSurveyor
 from passglm.executor import LostWork, connect, threads
@@ -22,7 +23,6 @@ from passglm.model.family import build_family
 from passglm.model.formula import build_model, require_known_columns
 from passglm.model.options import Options
 from passglm.model.priors import parse_priors
-from passglm.reducer.reducer import Reducer
 from passglm.request import Request, source_paths
 from passglm.results import runs
 from passglm.results.fit import Fit
@@ -33,7 +33,7 @@ from passglm_workers.reading.files import Changed
 from passglm_workers.reading.stores import is_remote
 from passglm_workers.runtime import numerics
 
-_METHODS: dict[str, Callable[[Job], Fit]] = {"auto": Job.run, "chebyshev": fit_chebyshev, "isgd": fit_isgd}
+_METHODS: dict[str, Callable[[Job], Fit]] = {"auto": fit_default, "chebyshev": fit_chebyshev, "isgd": fit_isgd}
 # With a state, another attempt costs only the files that changed meanwhile.
 _ATTEMPTS = 3
 # A job that reads no more than it must passes its check narrowly, night after night, so it aims inside the tolerance.
@@ -112,8 +112,10 @@ def open_job(request: Request, listener: Listener | None = None, *, dry: bool = 
             stack.enter_context(ledger.locked(waits=request.waits_for_state))
             memory = Memory.recall(ledger, request, lake, build)
         model = memory.model if memory else build()
+        if memory and (name := memory.record.get("integrated")):
+            model = model.integrating(name)
         reader = Reader(lake, model.design, executor, progress)
         reader.count(surveyor.values_decoded / len(model.design.columns))
         aims = replace(options, tolerance=_NIGHTLY_MARGIN * options.allowed_error) if memory else options
-        parts = options, lake, model, reader, Reducer(model, aims, local), executor, local, progress
+        parts = options, lake, model, reader, reducer_for(model, aims, local), executor, local, progress
         yield IncrementalJob(*parts, memory) if memory else Job(*parts)

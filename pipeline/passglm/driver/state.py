@@ -1,7 +1,7 @@
 """What the driver knows between reads. It is plain data: no file, client or thread."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,18 @@ class State:
         squares = tally.squares * lake_rows / max(tally.rows + tally.dropped.total(), 1)
         quota = Quota.of(witness_rate, budget, lake_rows, self.layout.width)
         centre = padded(self.centre.theta, self.layout.width)
-        return Guide(self.layout, centre, self.centre.family, self.centre.level, squares, self.recent_focus, quota)
+        precision = np.float32 if self.centre.is_well_conditioned else np.float64
+        return Guide(
+            self.layout,
+            centre,
+            self.centre.family,
+            self.centre.level,
+            squares,
+            self.recent_focus,
+            quota,
+            precision,
+            self.centre.levels,
+        )
 
     def forget(self, numbers: Sequence[int]) -> None:
         for number in numbers:
@@ -77,7 +88,7 @@ class State:
     def drop_empty_levels(self) -> None:
         used = np.logical_or.reduce([summary.used_columns for summary in self.summaries.values()])
         self.summaries = {number: summary.only(used) for number, summary in self.summaries.items()}
-        self.centre = Centre(padded(self.centre.theta, len(used))[used], self.centre.family, self.centre.level)
+        self.centre = replace(self.centre, theta=padded(self.centre.theta, len(used))[used], position=None)
         self.focus = [padded(direction, len(used))[used] for direction in self.focus]
         self.modes = [padded(mode, len(used))[used] for mode in self.modes]
         self.layout = self.layout.only(used)

@@ -1,5 +1,6 @@
 """What a term adds to the linear predictor over a grid of its values, with intervals from the draws."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,16 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse, special
 
 from passglm.model.coding import part_coefficients
 from passglm.model.formula import INTERCEPT, Term
 from passglm.results.table import RATIOS
+from passglm.results.text import rounded
 from passglm.scoring.restored import Restored, require_level
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.tree import Name, Node, Operation, substituted, walk
 from passglm_workers.reading.columns import Batch, Kind
 from passglm_workers.runtime import Array
+from passglm_workers.scoring.posterior import standard_quantiles
 
 # The most steps for one number, and for each of several.
 _POINTS, _FEWER_POINTS = 80, 10
@@ -52,7 +56,7 @@ class Effects:
         self._numbers = {name: number for number, name in enumerate(fit.record["coefficients"])}
         factors, levels = (
             {factor: None for term in self._model.terms for factor in term.factors},
-            self._design["levels"],
+            self._design["levels"] | self._design["tokens"],
         )
         self._levels = {each: levels[each.text] for each in factors if each.text in levels}
         self._own = {factor: self._variable(factor) for factor in factors}
@@ -89,9 +93,7 @@ class Effects:
         grid, base = _grid(variables, at), {each.name: each.base for each in _of(terms, self._joined).values()}
         held = grid.assign(**{other: value for other, value in base.items() if other not in variables})
         columns, origin = (self._columns(terms, each, self._joined) for each in (held, pd.DataFrame([base])))
-        summary = self._summary(
-            {number: column - origin[number] for number, column in columns.items()}, len(grid), level
-        )
+        summary = self._summary(columns, level, origin)
         return pd.concat([grid.rename(columns={each: f"{each} (value)" for each in _SUMMARY}), summary], axis=1)
 
     def rating_table(self, at: At, level: float) -> pd.DataFrame:
@@ -106,19 +108,21 @@ class Effects:
         }
         for name, own in itertools.groupby(self._model.terms, lambda term: term.name):
             terms = list(own)
-            grid = _grid(_of(terms, listed), at)
+            if (grid := _grid(_of(terms, listed), at)).shape[0] == 0:
+                continue
             labels = [
                 [f"{value:.12g}" if isinstance(value, float) else str(value) for value in grid[each]] for each in grid
             ]
             labels += [["per unit"] * len(grid)] * any(factor not in listed for factor in terms[0].factors)
             levels = [" : ".join(row) for row in zip(*labels, strict=True)] or ["base"]
-            parts.append(
-                self._summary(self._columns(terms, grid, listed), len(grid), level).assign(term=name, level=levels)
-            )
+            parts.append(self._summary(self._columns(terms, grid, listed), level).assign(term=name, level=levels))
         if rows := [(name, row["level"]) for name, own in self._fit.record["groups"].items() for row in own]:
-            effects = with_ratios(described(self._fit.group_draws.T, level), self._fit.record["link"])
+            effects = pd.concat(
+                [described(self._fit.group_draws.T, level), *self._integrated(level)], ignore_index=True
+            )
             labels = [[*map(str, own), *["per unit"] * ("|" in name)] for name, own in rows]
-            parts.append(effects.assign(term=[f"({name})" for name, _ in rows], level=list(map(" : ".join, labels))))
+            named = {"term": [f"({name})" for name, _ in rows], "level": list(map(" : ".join, labels))}
+            parts.append(with_ratios(effects, self._fit.record["link"]).assign(**named))
         table = pd.concat(parts, ignore_index=True)
         return table[["term", "level", *table.columns[:-2]]]
 
@@ -135,7 +139,7 @@ class Effects:
         columns, basis = self._model.design.columns, _basis_in(factor.tree)
         if factor in self._levels or factor.kind(columns) is Kind.BOOLEAN:
             levels = tuple(self._levels.get(factor, (False, True)))
-            return Variable(factor.text, factor.tree, levels[0], levels, False)
+            return Variable(factor.text, factor.tree, None if factor.is_tokens else levels[0], levels, False)
         name, tree, usual = factor.text, factor.tree, None
         if basis:
             tree, learned = basis.operands[0], self._design["transforms"][basis.text]
@@ -152,34 +156,63 @@ class Effects:
         if usual is None:
             return Variable(name, tree, 0.0, (), True)
         low, middle, high = map(float, usual)
-        return Variable(name, tree, _rounded(middle, high - low or 1), (low, high), True)
+        return Variable(name, tree, rounded(middle, high - low or 1), (low, high), True)
 
-    def _columns(self, terms: Sequence[Term], grid: pd.DataFrame, variables: Variables) -> dict[int, Array]:
-        """The column of each of the terms' coefficients. A factor that has no variable is 1."""
+    def _integrated(self, level: float) -> list[pd.DataFrame]:
+        """Those levels have moments and no draws."""
+        if not self._design["integrated"] or not (own := self._fit.posterior.levels):
+            return []
+        mean, variance, third, fourth = own.cumulants[:, :-1]
+        sd, skewness = np.sqrt(variance), third / variance**1.5
+        lower, upper = mean + sd * standard_quantiles(level, skewness, fourth / variance**2)
+        positive = special.ndtr(mean / sd + skewness * (np.minimum(mean**2 / variance, 9) - 1) / 6)
+        return [pd.DataFrame({"effect": mean, "sd": sd, "lower": lower, "upper": upper, "p_positive": positive})]
 
-        def values(factor: Expression, label: Any) -> Any:
+    def _columns(self, terms: Sequence[Term], grid: pd.DataFrame, variables: Variables) -> sparse.csr_array:
+        """The grid by the coefficients, of which only the terms' have entries. A factor that has no variable is 1."""
+
+        @functools.cache
+        def values(factor: Expression, labelled: bool) -> Any:
+            """Its numbers, or the rows of each of its labels."""
             if (variable := variables.get(factor)) is None:
-                return 1.0
-            if not variable.is_number:
-                return grid[variable.name].to_numpy() == (True if label is None else label)
-            batch = Batch(pa.record_batch({"value": grid[variable.name].to_numpy(float)}))
-            own = Expression("", substituted(factor.tree, {variable.tree: Name("value")}))
-            return own.evaluate(batch) if label is None else np.array(own.labels(batch).to_pylist(), object) == label
+                return None
+            found = grid[variable.name].to_numpy()
+            if variable.is_number:
+                batch = Batch(pa.record_batch({"value": found.astype(float)}))
+                own = Expression("", substituted(factor.tree, {variable.tree: Name("value")}))
+                found = np.array(own.labels(batch).to_pylist(), object) if labelled else own.evaluate(batch)
+            return pd.Series(found).groupby(found, sort=False).indices if labelled else found.astype(float)
 
-        columns = {}
+        entries, everywhere = [np.empty((3, 0))], np.arange(len(grid))
         with np.errstate(all="ignore"):
             for part in (part for term in terms for part in term.parts):
                 for labels, name in part_coefficients(part, self._levels).items():
-                    factors = (values(factor, label) for (factor, _), label in zip(part, labels, strict=True))
-                    columns[self._numbers[name]] = math.prod(factors, start=np.ones(len(grid)))
-        return columns
+                    found = [
+                        (values(factor, label is not None), label)
+                        for (factor, _), label in zip(part, labels, strict=True)
+                    ]
+                    chosen = [
+                        own.get(label, everywhere[:0]) for own, label in found if own is not None and label is not None
+                    ]
+                    rows = functools.reduce(np.intersect1d, chosen) if chosen else everywhere
+                    factors = (own[rows] for own, label in found if own is not None and label is None)
+                    column = math.prod(factors, start=np.ones(len(rows)))
+                    column[np.abs(column) < 1e-14 * np.abs(column).max(initial=0)] = (
+                        0  # a spline's zeros have rounding errors
+                    )
+                    entries.append(np.array([column, rows, np.full(len(rows), self._numbers[name])]))
+        data, *places = np.hstack(entries)
+        return sparse.csr_array((data, tuple(each.astype(int) for each in places)), (len(grid), len(self._numbers)))
 
-    def _summary(self, columns: dict[int, Array], rows: int, level: float) -> pd.DataFrame:
-        matrix = np.array(list(columns.values())).reshape(len(columns), rows).T
-        matrix[np.abs(matrix) < 1e-14 * np.abs(matrix).max(0, initial=0)] = 0  # a spline's zeros have rounding errors
-        draws, step = self._fit.draws[:, list(columns)].T, max(_TILE_VALUES // len(self._fit.draws), 1)
+    def _summary(self, matrix: sparse.csr_array, level: float, origin: sparse.csr_array | None = None) -> pd.DataFrame:
+        if origin is not None:
+            matrix = matrix - origin[np.zeros(matrix.shape[0], int)]
+        used, step = np.unique(matrix.indices), max(_TILE_VALUES // len(self._fit.draws), 1)
+        matrix, draws = matrix[:, used], self._fit.draws[:, used].T.copy()
         with np.errstate(invalid="ignore"):
-            parts = [described(matrix[start : start + step] @ draws, level) for start in range(0, rows, step)]
+            parts = [
+                described(matrix[start : start + step] @ draws, level) for start in range(0, matrix.shape[0], step)
+            ]
         return with_ratios(pd.concat(parts, ignore_index=True), self._fit.record["link"])
 
 
@@ -198,7 +231,7 @@ def _grid(variables: Mapping[str, Variable], at: At) -> pd.DataFrame:
 
 def _axis(variable: Variable, chosen: Any, points: int) -> Sequence[Any]:
     if chosen is None:
-        if not variable.values:
+        if variable.is_number and not variable.values:
             raise InputError(f"The fit does not know the usual values of {variable.name!r}. Give some with `at`.")
         return _spaced(variable.values, points) if variable.is_number else variable.values
     values = np.atleast_1d(chosen).tolist()
@@ -227,14 +260,10 @@ def _basis_in(tree: Node) -> Operation | None:
     return next((node for node in walk(tree) if isinstance(node, Operation) and node.symbol == "basis"), None)
 
 
-def _rounded(value: Any, spread: float) -> Any:
-    return np.round(value, 2 - int(np.floor(np.log10(spread)))).tolist()
-
-
 def _spaced(ends: Sequence[float], most: int) -> list[float]:
     """Round values between the ends."""
     if ends[0] == ends[1]:
         return [ends[0]]
     unit = 10.0 ** np.floor(np.log10((ends[1] - ends[0]) / most))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * most >= ends[1] - ends[0])
-    return _rounded(np.arange(np.ceil(ends[0] / step), np.floor(ends[1] / step) + 1) * step + 0.0, step)
+    return rounded(np.arange(np.ceil(ends[0] / step), np.floor(ends[1] / step) + 1) * step + 0.0, step)

@@ -42,9 +42,10 @@ def posterior_dataset(record: dict[str, Any], arrays: dict[str, Any]) -> Any:
         for number, name in enumerate(record["parameters"], len(names))
     }
     coordinates = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1]), "coefficient": names}
-    if record["groups"]:
+    if "group_draws" in arrays:
         variables["group_effects"] = (*walk, "group_level"), arrays["group_draws"]
-        levels = ((name, row["level"]) for name, rows in record["groups"].items() for row in rows)
+        sampled = (item for item in record["groups"].items() if item[0] != record["design"]["integrated"])
+        levels = ((name, row["level"]) for name, rows in sampled for row in rows)
         coordinates["group_level"] = [f"{name}[{':'.join(map(str, level))}]" for name, level in levels]
     about = {
         "inference_library": "passglm",

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Terms that are plotted, and the coefficients up to which a term's table starts open.
 _MOST_PLOTS, _OPEN = 40, 30
+# Of one term of group effects, in its table.
+_MOST_LEVELS = 5_000
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("passglm.explain", "."),
     autoescape=True,
@@ -49,6 +51,8 @@ def render_report(
             (name, own, _image(plots.coefficients(own, plots.MOST_ROWS, f"Group effects of {name}")))
             for name, own in fit.groups.items()
         ],
+        most_levels=_MOST_LEVELS,
+        is_wide=fit.covariance is None,
         basis=basis,
         evaluation=evaluation and next(iter(evaluation["fits"].values())),
         calibration_plot=evaluation and _image(plots.calibration(evaluation["fits"])),

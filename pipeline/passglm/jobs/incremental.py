@@ -1,6 +1,5 @@
 """The six steps, resumed from the summaries of the last run."""
 
-import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,14 +15,15 @@ from passglm.jobs.identity import RowKeys, digest
 from passglm.jobs.ledger import ANCHOR, PRODUCTS
 from passglm.jobs.memory import Memory
 from passglm.jobs.regroup import MOST_GROUPS, Members, regroup
-from passglm.jobs.stored import restored, stored
+from passglm.jobs.stored import restored, restored_guide, stored, stored_guide
 from passglm.lake.plan import Group, group_count, rows_in, runs, shard_rows
 from passglm.model.checks import no_rows_left
+from passglm.model.formula import Model
 from passglm.reducer.objective import Point
 from passglm.reducer.reducer import Answer, Centre, total_tally
 from passglm.results.parts import restored_cells
 from passglm_workers.design.layout import Layout, padded
-from passglm_workers.errors import ConvergenceError, InputError
+from passglm_workers.errors import ConvergenceError, InputError, Outgrown
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.summary import Summary
 
@@ -31,6 +31,8 @@ from passglm_workers.summaries.summary import Summary
 _CROWDED, _THINNED = 1.6, 1.3
 # In its own sd, the furthest that a column may lie from the shift that the first run froze.
 _OFF_CENTRE = 300.0
+# An integrated term's sums can be far larger than the polynomial, so such a job keeps few groups.
+_SIZE_WITH_LEVELS = 1_400
 _ROWS_PER_WITNESS, _MOST_WITNESSES = 25, 600_000
 
 
@@ -47,13 +49,20 @@ class IncrementalJob(Job):
         except ConvergenceError:
             if not resumes:
                 raise
-        except InputError as error:
-            if self.memory.is_recalled and self.model.learned and re.search("collinear|third label", str(error)):
+        except Outgrown as error:
+            if self.memory.is_recalled and self.model.learned:
                 raise InputError(f"{error} If the data has moved on since the job learned it, use --relearn.") from None
             raise
         del self.memory.record["cells"]
         self.memory.notes.append("The stored summaries no longer suited the data, so the whole lake was read.")
         return super().summarize()
+
+    def rerouted(self, model: Model) -> Job:
+        self.memory.record.pop("cells", None)
+        self.memory.record["integrated"] = model.design.integrated and model.design.integrated.name
+        self.memory.ledger.clear()
+        self._files.clear()
+        return super().rerouted(model)
 
     def start(self) -> State:
         if state := self.resumed():
@@ -77,14 +86,16 @@ class IncrementalJob(Job):
         layout, orphans = self._stored_layout, set[int]()
         found = list(self._stored_groups(orphans))
         layout = layout.including((cell for _, _, summary in found for cell in summary.layout.cells), self.design)
-        staying, fresh = regroup(self.lake, layout.width, [members for _, members, _ in found], orphans)
+        staying, fresh = regroup(self.lake, self._size(layout.width), [members for _, members, _ in found], orphans)
         ledger.remove(*(name for number, (name, _, _) in enumerate(found) if number not in staying))
         anchor = self._read(ANCHOR)
         if not (staying or anchor):
             return None
         groups = [self._group(members, layout.width) for members in (*(found[k][1] for k in staying), *fresh)]
         self._files.update({self._keys.of(group)[0]: found[k][0] for group, k in zip(groups, staying, strict=False)})
-        centre = Centre(arrays["centre"], self.design.family.at(record["precision"]), record["level"])
+        centre = Centre(
+            arrays["centre"], self.design.family.at(record["precision"]), record["level"], levels=restored_guide(arrays)
+        )
         state = State(
             groups, layout, centre, record["chains"], anchor=anchor and anchor[1], focus=list(arrays["focus"])
         )
@@ -105,7 +116,7 @@ class IncrementalJob(Job):
                 self.memory.ledger.remove(name)
 
     def plan(self, width: int) -> list[Group]:
-        return [self._group(members, width) for members in regroup(self.lake, width, [], set())[1]]
+        return [self._group(members, width) for members in regroup(self.lake, self._size(width), [], set())[1]]
 
     def most_groups(self, width: int) -> int:
         return group_count(width, MOST_GROUPS)
@@ -187,8 +198,16 @@ class IncrementalJob(Job):
         arrays = self.memory.arrays
         return Layout(arrays["shift"], arrays["scale"], restored_cells(self.memory.record["cells"]))
 
+    def _size(self, width: int) -> int:
+        """The width of a square that stands for one summary's memory."""
+        return max(width, _SIZE_WITH_LEVELS) if self.design.integrated else width
+
     def _group(self, members: Members, width: int) -> Group:
-        return tuple(runs([self.lake.row_groups[number] for number in members], shard_rows(self.lake.rows, width**2)))
+        return tuple(
+            runs(
+                [self.lake.row_groups[number] for number in members], shard_rows(self.lake.rows, self._size(width) ** 2)
+            )
+        )
 
     def _read(self, name: str) -> tuple[list[str], Summary] | None:
         record, arrays = self.memory.ledger.read(name) or ({}, {})
@@ -197,7 +216,7 @@ class IncrementalJob(Job):
         return record["keys"], restored(record, arrays, self._stored_layout, self.design.family)
 
     def _write(self, name: str, summary: Summary, group: Group = ()) -> None:
-        record, arrays = stored(summary.only(summary.used_columns))
+        record, arrays = stored(summary.only(summary.used_columns).without_empty_levels())
         record |= {"keys": self._keys.of(group), "paths": sorted({piece.name for shard in group for piece in shard})}
         self.memory.ledger.write(name, record | {"start": self.memory.record["start"]}, arrays)
 
@@ -211,6 +230,7 @@ class IncrementalJob(Job):
         }
         memory.record |= {"precision": float(centre.family.precision), "level": centre.level}
         memory.arrays |= {"shift": layout.shift, "scale": layout.scale, "centre": padded(centre.theta, layout.width)}
+        memory.arrays |= stored_guide(centre.levels)
         for name, vectors in (("focus", state.recent_focus), ("modes", state.modes)):
             memory.arrays[name] = np.array([padded(each, layout.width) for each in vectors])
         memory.save()

@@ -122,7 +122,10 @@ class Lake:
 
     def expression(self, text: str, today: datetime.date | None = None) -> Expression:
         """An option's text is a column's name if there is one such, however unusual."""
-        return Expression.of_column(text) if text in self.column_names else Expression.parse(text, today)
+        found = Expression.of_column(text) if text in self.column_names else Expression.parse(text, today)
+        if found.is_tokens:
+            raise InputError(f"{text!r} can only be a term of the formula.")
+        return found
 
     def require_column(self, name: str) -> None:
         if name not in self.column_names:
@@ -153,7 +156,8 @@ def _common_type(name: str, found: dict[Column, str]) -> Column:
         if column.kind is Kind.OTHER:
             raise InputError(
                 f"The column {name!r} in {where} has the type {column.type_name}, and a model can use numbers, "
-                f"booleans, text and times. Convert it, or leave it out (after a '.', write '- `{name}`')."
+                "booleans, text, times, and lists of text or integers. Convert it, or leave it out (after a '.', "
+                f"write '- `{name}`')."
             )
         if column.kind is not first.kind and not {column.kind, first.kind} <= set(NUMERIC):
             raise InputError(

@@ -15,6 +15,7 @@ Group = tuple[Shard, ...]
 _SHARDS, LEAST_SHARD_ROWS, _MOST_SHARD_ROWS = 96, 32_768, 1_000_000
 # A scheduler spends a millisecond or two on each task, so past this many a shard grows beyond its usual most.
 _MOST_SHARDS = 4_096
+_FEW_SHARDS, _LONG_SHARD_ROWS = 8, 4_000_000
 _MOST_GROUPS, _LEAST_GROUPS, _SUMMARY_BYTES = 24, 3, 136 << 20
 #: The share of the groups read by the end of each wave. Each centre rests on several times the rows of the last.
 _WAVES = (1 / 12, 1 / 3, 1.0)
@@ -48,7 +49,7 @@ def sampled_shards(row_groups: Sequence[Piece], wanted: int, rng: np.random.Gene
     """Heads of row groups from all over the lake, with `wanted` rows or more where the lake allows."""
     sizes = np.array([piece.rows for piece in row_groups])
     rows = max(wanted, min(int(sizes.sum() * _SAMPLED_SHARE), _MOST_SAMPLED))
-    head = max(math.ceil(rows / min(_SAMPLED_PLACES, len(sizes))), _LEAST_HEAD)
+    head = max(math.ceil(rows / min(_SAMPLED_PLACES, len(sizes))), min(_LEAST_HEAD, wanted))
     places = math.ceil(rows / np.average(np.minimum(sizes, head), weights=sizes))
     marks = (np.arange(places) + rng.random(places)) / places * sizes.sum()
     chosen = np.unique(np.searchsorted(sizes.cumsum(), marks, side="right"))
@@ -75,6 +76,14 @@ def group_count(width: int, most: int = _MOST_GROUPS) -> int:
 def plan_groups(row_groups: Sequence[Piece], width: int) -> list[Group]:
     shards = plan_shards(row_groups, width**2)
     return [tuple(shards[part]) for part in even_parts(len(shards), group_count(width))]
+
+
+def whole_group(row_groups: Sequence[Piece]) -> Group:
+    """For summaries that are large, and all read again together."""
+    rows = sum(piece.rows for piece in row_groups)
+    return tuple(
+        runs(row_groups, max(min(rows / _FEW_SHARDS, _LONG_SHARD_ROWS), LEAST_SHARD_ROWS, rows / _MOST_SHARDS))
+    )
 
 
 def even_parts(count: int, most: int) -> list[slice]:

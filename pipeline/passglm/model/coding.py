@@ -6,19 +6,20 @@ design's columns, and `to_user` to the data's own units.
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from passglm.model.formula import INTERCEPT, Model, Term
-from passglm_workers.design.layout import MAX_COEFFICIENTS, Design, Label, Layout
+from passglm_workers.design.layout import Design, Label, Layout
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.tree import Operation
 from passglm_workers.reading.columns import Kind
-from passglm_workers.runtime import Array
+from passglm_workers.runtime import Array, kernel
 from passglm_workers.summaries.summary import Tally
 
 Levels = dict[Expression, list[Label]]
@@ -43,6 +44,13 @@ class Coding:
     constant: range | None
     #: For each term of group effects, their numbers, which follow all others, and their labels.
     groups: dict[str, tuple[range, list[tuple[Label, ...]]]]
+    #: The name of the term whose effects are integrated out, and are no coefficients.
+    integrated: str | None
+
+    @property
+    def pooled(self) -> list[str]:
+        """Every term of group effects."""
+        return [*self.groups, self.integrated] if self.integrated else [*self.groups]
 
     @property
     def fixed(self) -> int:
@@ -53,8 +61,20 @@ class Coding:
         return len(self.names)
 
     def project(self, matrix: Array) -> Array:
-        """A symmetric matrix over the design's columns, as one over the working coefficients."""
-        return self.basis.T @ (self.basis.T @ matrix).T
+        """A matrix over the design's columns, as one over the working coefficients."""
+        basis, out = self._by_coefficient, np.empty((len(self), len(self)))
+        _project(
+            np.ascontiguousarray(matrix),
+            basis.indptr.astype(np.uint32),
+            basis.indices.astype(np.uint32),
+            basis.data,
+            out,
+        )
+        return out
+
+    @cached_property
+    def _by_coefficient(self) -> sparse.csc_array:
+        return self.basis.tocsc()
 
     def moments(self, tally: Tally) -> tuple[Array, Array]:
         """The mean and sd of each coefficient's column, in the data's units."""
@@ -63,6 +83,21 @@ class Coding:
         variance = np.maximum(coded @ tally.squares[1:] / tally.rows - mean**2, 0)
         scale = 1 / self.to_user.diagonal()
         return self.shift + scale * mean, scale * np.sqrt(variance * tally.rows / max(tally.rows - 1, 1))
+
+
+@kernel
+def _project(matrix: Array, starts: Array, columns: Array, values: Array, out: Array) -> None:
+    """With no square in between, which at 20,000 columns would be 3 GB."""
+    row = np.empty(len(matrix))
+    for a in range(len(out)):
+        row[:] = 0
+        for entry in range(starts[a], starts[a + 1]):
+            for j in range(len(row)):
+                row[j] += values[entry] * matrix[columns[entry], j]
+        for b in range(len(out)):
+            out[a, b] = 0
+            for entry in range(starts[b], starts[b + 1]):
+                out[a, b] += values[entry] * row[columns[entry]]
 
 
 def spread_or_size(mean: Array, sd: Array) -> Array:
@@ -84,7 +119,9 @@ def build_coding(model: Model, layout: Layout) -> Coding:
             entries += _entries(term, part, dict(zip(labels, numbers, strict=True)), design, layout)
             names += labels.values()
             terms += [term] * len(labels)
-            if constant is None and all(factor in levels and not reduced for factor, reduced in part):
+            if constant is None and all(
+                factor in levels and not (reduced or factor.is_tokens) for factor, reduced in part
+            ):
                 constant = numbers
     _require_distinct(names)
     groups = {}
@@ -95,8 +132,9 @@ def build_coding(model: Model, layout: Layout) -> Coding:
             entries += zip(map(layout.positions.__getitem__, cells), groups[block.name][0], strict=True)
             names += [f"({block.name})[{':'.join(map(str, labels))}]" for _, labels in cells]
             terms += [Term(f"({block.name})", block.values + block.factors, (), number, None)] * len(cells)
-            if len(names) > MAX_COEFFICIENTS:
-                raise design.too_many_levels(number, len(cells))
+    if len(names) > design.most_coefficients:
+        sizes = np.bincount(layout.block_of[layout.dense :])
+        raise design.too_many_levels(design.blocks[sizes.argmax()], int(sizes.max()), len(names))
 
     count = len(names)
     dense = np.array([term.column or 0 for term in terms])
@@ -113,8 +151,8 @@ def build_coding(model: Model, layout: Layout) -> Coding:
         for term in terms
     ]
     shift = np.where([not term.factors for term in terms], 1.0, shift)
-    term_names = [term.name for term in terms]
-    return Coding(names, term_names, levels, np.array(indicator), basis, to_user, shift, constant, groups)
+    term_names, integrated = [term.name for term in terms], design.integrated.name if design.integrated else None
+    return Coding(names, term_names, levels, np.array(indicator), basis, to_user, shift, constant, groups, integrated)
 
 
 def _levels(model: Model, layout: Layout) -> Levels:
@@ -166,22 +204,20 @@ def _entries(
 
 
 def _require_few_coefficients(model: Model, levels: Levels) -> None:
-    sizes = {
-        term.name: sum(
-            math.prod(len(levels[factor]) - reduced for factor, reduced in part if factor in levels)
-            for part in term.parts
-        )
+    """Before they are listed: an interaction has a coefficient for each combination, met or not."""
+    sizes = [
+        sum(math.prod(len(levels[each]) - reduced for each, reduced in part if each in levels) for part in term.parts)
         for term in model.terms
-    }
-    if sum(sizes.values()) > MAX_COEFFICIENTS:
-        largest = max(sizes, key=sizes.__getitem__)
-        raise InputError(
-            f"The model has {sum(sizes.values()):,} coefficients or more, and the limit is {MAX_COEFFICIENTS:,}. "
-            f"The term {largest!r} has too many levels ({sizes[largest]:,} coefficients): leave it out or pool them."
+    ]
+    if sum(sizes) > model.design.most_coefficients:
+        largest = max(
+            (pair for pair in zip(sizes, model.terms, strict=True) if pair[1].block is not None),
+            key=lambda pair: pair[0],
         )
+        raise model.design.too_many_levels(model.design.blocks[largest[1].block or 0], largest[0], sum(sizes))
 
 
 def _require_distinct(names: list[str]) -> None:
     if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
+        twice = Counter(names).most_common(1)[0][0]
         raise InputError(f"Two coefficients would both be named {twice!r}. Wrap the column in Q('...') or rename it.")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -18,7 +18,7 @@ from passglm.model.family import build_family
 from passglm.model.groups import group_blocks, require_supported, split_groups
 from passglm.model.options import Options
 from passglm.model.transforms import RESPONSE, Surveyor, Transforms
-from passglm_workers.design.layout import MAX_COEFFICIENTS, Block, Design, Label, Product
+from passglm_workers.design.layout import MAX_COEFFICIENTS, NARROW_COEFFICIENTS, Block, Design, Label, Product
 from passglm_workers.errors import InputError, one_line
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.syntax import STRING_OR_QUOTED_NAME
@@ -71,6 +71,22 @@ class Model:
     references: dict[str, list[Label]]
     written: Written
 
+    def integrating(self, name: str) -> "Model":
+        """With that term of group effects, and no other, out of the columns."""
+        design = self.design
+        blocks = sorted(
+            (each for each in design.terms_with_factors if each.name != name or not each.pooled), key=_place
+        )
+        terms = (
+            term if term.block is None else replace(term, block=blocks.index(design.blocks[term.block]))
+            for term in self.terms
+        )
+        chosen = next(each for each in design.terms_with_factors if each.name == name and each.pooled)
+        return replace(self, design=replace(design, blocks=tuple(blocks), integrated=chosen), terms=tuple(terms))
+
+    def widened(self) -> "Model":
+        return replace(self, design=replace(self.design, most_coefficients=MAX_COEFFICIENTS))
+
 
 def require_known_columns(formula: str, lake: Lake) -> None:
     """A name after a minus sign is gone once the formula is parsed, so a mistake in it would pass."""
@@ -93,12 +109,15 @@ def build_model(
         require_supported(options, family)
     cluster = [Expression.of_column(options.cluster)] if options.cluster else []
     roles = (part for parts in written.roles.values() for part in parts)
-    trees = [each.tree for each in (*roles, *cluster, *written.factors)]
-    required = tuple(dict.fromkeys(name for tree in trees for name in columns_of(tree, required=True)))
-    names = [name for tree in (*trees, lake.where and lake.where.tree) if tree for name in columns_of(tree)]
-    model = model_from(
-        family, written, {name: lake.column(name) for name in names}, surveyor, learned or {}, references or {}
+    used = [*roles, *cluster, *written.factors]
+    columns = {name: lake.column(name) for each in (*used, lake.where) if each for name in each.columns}
+    for each in cluster:
+        each.kind(columns)
+    model, required = (
+        model_from(family, written, columns, surveyor, learned or {}, references or {}),
+        required_columns(used),
     )
+    _require_room_for_tokens(model.design, options)
     return replace(model, design=replace(model.design, required=required, where=lake.where, cluster=options.cluster))
 
 
@@ -115,6 +134,7 @@ def model_from(
     response = roles["response"]
     labelled = family.highest == 1 and "trials" not in roles and response.kind(columns) is Kind.TEXT
     _require_usable({**roles, "response": None} if labelled else dict(roles), factors, columns)
+    _require_tokens_alone(written)
     if not response.columns:
         raise InputError(f"The response {response.text!r} names no column. Write the formula as 'y ~ x'.")
     if any(product == (response,) for product in written.terms):
@@ -132,6 +152,30 @@ def model_from(
     offset, weights, trials = map(roles.get, ("offset", "weights", "trials"))
     design = Design(family, roles["response"], offset, weights, numerics, blocks, columns, (), trials)
     return Model(design, terms, outcomes.get("success"), transforms.learned, references, written)
+
+
+def _require_tokens_alone(written: Written) -> None:
+    joined = [product for product in written.terms if len(product) > 1] + [
+        each.factors + each.values for each in written.groups
+    ]
+    for factor in (factor for product in joined for factor in product if factor.is_tokens):
+        raise InputError(f"{factor.text!r} must be a term of its own, in no interaction or group effect.")
+
+
+def _require_room_for_tokens(design: Design, options: Options) -> None:
+    lists = design.blocks[design.coded_blocks :]
+    if lists and options.method != "auto":
+        raise InputError("tokens() needs the default method. Remove --method.")
+    buckets = [block.factors[0].buckets or 0 for block in lists]
+    if (columns := 1 + len(design.numerics) + sum(buckets)) > MAX_COEFFICIENTS:
+        largest = lists[buckets.index(max(buckets))]
+        raise InputError(
+            replace(design, most_coefficients=MAX_COEFFICIENTS).too_many_levels(largest, max(buckets), columns)
+        )
+
+
+def required_columns(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for each in expressions for name in columns_of(each.tree, required=True)))
 
 
 def _resolved(group: Block, transforms: Transforms, columns: dict[str, Column]) -> Block:
@@ -195,10 +239,11 @@ def _terms(
     written: list[Product], groups: list[Block], transforms: Transforms, columns: dict[str, Column]
 ) -> tuple[tuple[Term, ...], tuple[Product, ...], tuple[Block, ...]]:
     """The terms, and the design's numeric columns and blocks. A spline gives a term of its name for each column."""
-    with_factors = {product: block for product in written if (block := _block(product, columns)).factors}
+    coded_terms = (product for product in written if not any(factor.is_tokens for factor in product))
+    with_factors = {product: block for product in coded_terms if (block := _block(product, columns)).factors}
     choices = {factor: transforms.columns(factor) for product in written for factor in product}
-    if sum(math.prod(len(choices[factor]) for factor in product) for product in written) > MAX_COEFFICIENTS:
-        raise InputError(f"The formula's splines give more than {MAX_COEFFICIENTS:,} coefficients. Use fewer.")
+    if sum(math.prod(len(choices[factor]) for factor in product) for product in written) > NARROW_COEFFICIENTS:
+        raise InputError(f"The formula's splines give more than {NARROW_COEFFICIENTS:,} coefficients. Use fewer.")
     expanded = []
     for product, parts in zip(written, _contrasts(written, with_factors, columns), strict=True):
         for chosen in itertools.product(*(choices[factor] for factor in reversed(product))):
@@ -207,12 +252,16 @@ def _terms(
             expanded.append((_name(product), chosen[::-1], own_parts))
     products = [product for _, product, _ in expanded]
     blocks = {product: block for product in products if (block := _block(product, columns)).factors}
-    coded = sorted([*blocks.values(), *groups], key=lambda block: not block.values)
+    coded = sorted([*blocks.values(), *groups], key=_place)
     numerics = tuple(product for product in products if product and product not in blocks)
     block_of = {product: coded.index(block) for product, block in blocks.items()}
     column_of = {product: number for number, product in enumerate(((), *numerics))}
     terms = (Term(name, each, parts, block_of.get(each), column_of.get(each)) for name, each, parts in expanded)
     return tuple(terms), numerics, tuple(coded)
+
+
+def _place(block: Block) -> tuple[bool, bool]:
+    return block.is_listed, not block.values
 
 
 def _parse(text: str, dot_columns: Sequence[str]) -> tuple[Expression, list[Product]]:
@@ -231,8 +280,8 @@ def _parse(text: str, dot_columns: Sequence[str]) -> tuple[Expression, list[Prod
         raise InputError(f"The formula {text!r} needs one response on the left of a ~, as in 'y ~ x + g'.")
     if not isinstance(right, formulaic.SimpleFormula):
         raise InputError(_STRAY_BAR.format(text))
-    if not 0 < len(right) <= MAX_COEFFICIENTS:
-        raise InputError(f"The formula has {len(right):,} terms, and needs from 1 to {MAX_COEFFICIENTS:,}.")
+    if not 0 < len(right) <= NARROW_COEFFICIENTS:
+        raise InputError(f"The formula has {len(right):,} terms, and needs from 1 to {NARROW_COEFFICIENTS:,}.")
     products = [() if term == "1" else tuple(map(_expression, term.factors)) for term in right]
     return _expression(left[0].factors[0]), products
 

@@ -11,6 +11,10 @@ from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.syntax import STRING_OR_QUOTED_NAME
 from passglm_workers.families import Family
 
+PLAIN_FAMILIES = (
+    "the binomial family with a logit, probit or cloglog link, poisson with a log link, or gaussian with the identity"
+)
+
 
 def split_groups(formula: str) -> tuple[str, list[tuple[str, str, str]]]:
     """The formula without them, and each one's left side, bar and right side. formulaic has no grammar for them."""
@@ -63,8 +67,9 @@ def group_blocks(formula: str, products: Callable[[str], list[Product]]) -> list
 def require_supported(options: Options, family: Family) -> None:
     if options.method != "auto" or options.errors != "model":
         raise InputError("Group effects need the default method and model errors. Remove --method and --errors.")
-    if (family.parameter and not family.quadratic) or family.link.is_restricted:
-        raise InputError(
-            "Group effects need the binomial family with a logit, probit or cloglog link, poisson with a log link, "
-            "or gaussian with the identity."
-        )
+    if not is_plain(family):
+        raise InputError(f"Group effects need {PLAIN_FAMILIES}.")
+
+
+def is_plain(family: Family) -> bool:
+    return (not family.parameter or family.quadratic) and not family.link.is_restricted

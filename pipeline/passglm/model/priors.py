@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -43,8 +44,8 @@ class Prior:
     #: As printed, for each coefficient and parameter.
     descriptions: dict[str, str]
     proper: sparse.csr_array
-    #: The normal priors' log-density is pull.x - x' precision x / 2.
-    precision: Array
+    #: The normal priors' log-density is pull.x - |root x|^2 / 2.
+    root: sparse.csr_array
     pull: Array
     #: The other priors.
     curved: dict[Distribution, sparse.csr_array]
@@ -53,13 +54,25 @@ class Prior:
     #: Whether the user gave the parameter's prior.
     parameter_given: bool
     scales: tuple[Scale, ...] = ()
+    #: That of the integrated term, whose effects are no coefficients.
+    integrated: Scale | None = None
+    #: A further precision, which steadies a centre.
+    ridge: Array | float = 0.0
+
+    @cached_property
+    def precision(self) -> Array:
+        precision = (self.root.T @ self.root).toarray() + self.ridge
+        for scale in self.scales:
+            precision[scale.numbers, scale.numbers] += scale.value**-2
+        return precision
 
     def at_scales(self, values: Sequence[float]) -> "Prior":
-        precision = self.precision.copy()
-        for scale, value in zip(self.scales, values, strict=True):
-            precision[scale.numbers, scale.numbers] += value**-2 - scale.value**-2
         scales = tuple(replace(scale, value=value) for scale, value in zip(self.scales, values, strict=True))
-        return replace(self, precision=precision, scales=scales)
+        return replace(self, scales=scales)
+
+    @property
+    def all_scales(self) -> tuple[Scale, ...]:
+        return (*self.scales, self.integrated) if self.integrated else self.scales
 
     @property
     def is_proper(self) -> bool:
@@ -93,7 +106,7 @@ def parse_priors(texts: Sequence[str]) -> Requests:
 
 def _resolved(requests: Requests, coding: Coding) -> Requests:
     """formulaic respaces an expression, and drops the backticks of a name. A prior may have it as it was typed."""
-    names = {*coding.names, *coding.terms, *map(scale_name, coding.groups)}
+    names = {*coding.names, *coding.terms, *map(scale_name, coding.pooled)}
     by_plain_name = {name.translate(_PLAIN): name for name in sorted(names)} if set(requests) - {None, *names} else {}
     return {
         name if name is None or name in names else by_plain_name.get(name.translate(_PLAIN), name): distribution
@@ -103,7 +116,7 @@ def _resolved(requests: Requests, coding: Coding) -> Requests:
 
 def require_known_names(requests: Requests, coding: Coding, parameter: str | None) -> None:
     names = dict.fromkeys(
-        [*coding.names[: coding.fixed], *coding.terms[: coding.fixed], *map(scale_name, coding.groups)]
+        [*coding.names[: coding.fixed], *coding.terms[: coding.fixed], *map(scale_name, coding.pooled)]
     )
     for name in _resolved(requests, coding):
         if name is not None and name not in names and name != parameter:
@@ -131,7 +144,10 @@ def predictor_scale(family: Family, tally: Tally) -> tuple[float, float]:
     return 0.0, 1.0
 
 
-def build_prior(requests: Requests, coding: Coding, tally: Tally, family: Family, parameter: str | None) -> Prior:
+def build_prior(
+    requests: Requests, coding: Coding, tally: Tally, family: Family, parameter: str | None, level_square: float = 1.0
+) -> Prior:
+    """`level_square` is the mean square of what multiplies the integrated term's effects."""
     (mean, sd), (level, unit) = coding.moments(tally), predictor_scale(family, tally)
     default_scales = unit * _SLOPE_SCALE / np.where(coding.indicator, 1.0, spread_or_size(mean, sd))
 
@@ -145,11 +161,15 @@ def build_prior(requests: Requests, coding: Coding, tally: Tally, family: Family
         distributions.append(chosen or Distribution("normal", (0.0, float(default_scales[number]))))
         descriptions[name] = f"{distributions[-1]}{note}"
 
-    scales = _scales(requests, coding, mean**2 + sd**2, unit)
-    if scales and any(each.name not in ("normal", "flat") for each in distributions):
+    scales = tuple(
+        _scale(requests, name, numbers, (mean**2 + sd**2)[numbers].sum(), unit)
+        for name, (numbers, _) in coding.groups.items()
+    )
+    integrated = _scale(requests, coding.integrated, range(0), level_square, unit) if coding.integrated else None
+    if coding.pooled and any(each.name not in ("normal", "flat") for each in distributions):
         raise InputError("Beside group effects, a coefficient's prior must be normal or flat.")
     distributions += [Distribution("normal", (0.0, each.value)) for each in scales for _ in each.numbers]
-    descriptions |= {each.name: str(each.distribution) for each in scales}
+    descriptions |= {each.name: str(each.distribution) for each in (*scales, integrated) if each}
     mean[coding.fixed :] = 0  # the intercept is that of a typical group
 
     subjects = coding.to_user + sparse.csr_array(centred) @ sparse.csr_array(
@@ -159,7 +179,7 @@ def build_prior(requests: Requests, coding: Coding, tally: Tally, family: Family
     if parameter:
         own = requests.get(parameter) or _default_for(parameter, family, tally)
         descriptions[parameter if parameter not in descriptions else f"{parameter} (parameter)"] = str(own)
-    normal, curved = np.flatnonzero([each.is_normal for each in distributions]), defaultdict(list)
+    normal, curved = np.flatnonzero([each.is_normal for each in distributions[: coding.fixed]]), defaultdict(list)
     for number, each in enumerate(distributions):
         if not each.is_normal and each.name != "flat":
             curved[each].append(number)
@@ -168,13 +188,14 @@ def build_prior(requests: Requests, coding: Coding, tally: Tally, family: Family
     return Prior(
         descriptions,
         subjects[np.flatnonzero([each.name != "flat" for each in distributions])],
-        (scaled.T @ scaled).toarray(),
+        scaled,
         scaled.T @ (loc / scale),
         {each: subjects[numbers] for each, numbers in curved.items()},
         subjects[np.flatnonzero([each.is_positive for each in distributions])],
         own,
         parameter is not None and parameter in requests,
         scales,
+        integrated,
     )
 
 
@@ -182,18 +203,13 @@ def scale_name(group: str) -> str:
     return f"sd({group})"
 
 
-def _scales(requests: Requests, coding: Coding, mean_squares: Array, unit: float) -> tuple[Scale, ...]:
+def _scale(requests: Requests, group: str, numbers: range, mean_square: float, unit: float) -> Scale:
     """By default, a term is expected to move the linear predictor by about its unit."""
-    scales = []
-    for group, (numbers, _) in coding.groups.items():
-        name, size = scale_name(group), unit / (math.sqrt(mean_squares[numbers].sum()) or 1.0)
-        distribution = requests.get(name) or Distribution("exponential", (1 / size,))
-        if distribution.name == "flat":
-            raise InputError(
-                f"Under a flat prior {name} may have no posterior. Give it a proper one, such as the default."
-            )
-        scales.append(Scale(name, numbers, distribution, size / 2))
-    return tuple(scales)
+    name, size = scale_name(group), unit / (math.sqrt(mean_square) or 1.0)
+    distribution = requests.get(name) or Distribution("exponential", (1 / size,))
+    if distribution.name == "flat":
+        raise InputError(f"Under a flat prior {name} may have no posterior. Give it a proper one, such as the default.")
+    return Scale(name, numbers, distribution, size / 2)
 
 
 def _default_for(parameter: str, family: Family, tally: Tally) -> Distribution:

@@ -13,13 +13,14 @@ from passglm.model.options import TOLERANCE, Options
 from passglm.reducer.linear import Curvature
 from passglm.reducer.mode import Mode, shifts_by_group
 from passglm.reducer.objective import Evidence, Point
+from passglm.reducer.parameter import CANCELLED
 from passglm_workers.runtime import Array
 
 #: The bound on a standard error's relative error. It widens with a wider tolerance.
 SE_TOLERANCE = 0.02
 # The chance that some coefficient lies beyond a bound: for `error_sd`, and for passing. For a single
 # coefficient these are 1 and 3.3 standard errors.
-_LIKELY, _UNLIKELY = 0.3, 0.001
+LIKELY, UNLIKELY = 0.3, 0.001
 # The witnesses' curvatures are all positive and skewed, so their noise has longer tails than a normal's.
 _SE_TAILS = 1.5
 # Groups are read again until a coefficient's noise is this far inside its bound.
@@ -38,8 +39,6 @@ _UNSEEN, _UNSEEN_DRIFT = 0.75, 0.1
 # Witnesses are drawn by their leverage on single columns, which can miss the few rows that tell nearly collinear
 # ones apart. Past this variance inflation, they must measure the coefficient's information to `_COVERAGE`.
 _INFLATED, _COVERAGE = 30.0, 0.05
-# A sum of squares that cancels to this share of its size has lost half of its digits.
-_CANCELLED = 1e-8
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Laplace:
         """The variance of each witness's linear predictor."""
         objective = self.mode.point.objective
         basis = objective.coding.basis
-        return objective.evidence.rows.forms(basis @ (basis @ self.curvature.inverse).T)
+        return objective.evidence.rows.forms(basis @ (basis @ self.curvature.inverse).T, alone=True)
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def check(laplace: Laplace, options: Options, local: Executor) -> Verdict:
     point, evidence = laplace.mode.point, laplace.mode.point.objective.evidence
     if evidence.family.quadratic:
         losses = np.array([summary.polynomial.loss for summary in evidence.summaries])
-        return Verdict(0.0, np.flatnonzero(_CANCELLED * losses > max(point.loss, 0)).tolist(), [])
+        return Verdict(0.0, np.flatnonzero(CANCELLED * losses > max(point.loss, 0)).tolist(), [])
     rows = sum(summary.tally.rows for summary in evidence.summaries)
     if rows == evidence.witnesses.held.sum():
         return Verdict(0.0, [], [])
@@ -122,12 +121,12 @@ def check(laplace: Laplace, options: Options, local: Executor) -> Verdict:
     if options.errors not in ("model", "quasi"):  # a sandwich has the curvature twice
         se_tolerance /= 2
     for noise, variance, bound in ((mode_noise, mode_variance, tolerance), (se_noise, se_variance, se_tolerance)):
-        if worst_error(variance, _UNLIKELY) > bound:
+        if worst_error(variance, UNLIKELY) > bound:
             worst = np.argsort(-variance)[:_TRACED]
             by_row = (noise * evidence.rows.times(influence[:, number]) ** 2 for number in worst)
             stale = _noisiest(evidence, by_row, bound, stale)
     for missed, bound in _other_errors(point, uses_pearson, tolerance, se_tolerance):
-        if worst_error(np.array([chance_left @ missed**2]), _UNLIKELY) > bound:
+        if worst_error(np.array([chance_left @ missed**2]), UNLIKELY) > bound:
             stale = _noisiest(evidence, [chance_left * missed**2], bound, stale)
 
     blind = _blind(laplace, -surplus * dispersion, chance_left * seen**2)
@@ -137,7 +136,7 @@ def check(laplace: Laplace, options: Options, local: Executor) -> Verdict:
     # Scaled so that the squares of x.direction add up to about 1 over the lake, as a column's leverages do.
     typical_curvature = np.sqrt(dispersion * point.information[0, 0] / rows)
     focus = influence[:, blind[drifting][:_TRACED]] * typical_curvature
-    return Verdict(worst_error(mode_variance, _LIKELY), np.flatnonzero(stale).tolist(), list(focus.T))
+    return Verdict(worst_error(mode_variance, LIKELY), np.flatnonzero(stale).tolist(), list(focus.T))
 
 
 def bound_to_fail(mode: Mode, growth: float, options: Options) -> Array:
@@ -151,7 +150,7 @@ def bound_to_fail(mode: Mode, growth: float, options: Options) -> Array:
         return stale
     information = growth * mode.dispersion * point.objective.polynomial.curvature[0, 0]
     noise = point.objective.expanded * (1 - evidence.witnesses.probability) * point.missed_score**2 / information
-    if not worst_error(np.full(len(point.position), noise.sum()), _UNLIKELY) > options.summary_tolerance:
+    if not worst_error(np.full(len(point.position), noise.sum()), UNLIKELY) > options.summary_tolerance:
         return stale
     return _noisiest(evidence, [noise], options.summary_tolerance / _WORST_OVER_TYPICAL, stale)
 

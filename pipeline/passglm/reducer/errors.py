@@ -6,12 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from passglm.model.coding import Coding
 from passglm.model.options import Options
 from passglm.reducer.identifiability import HINT, checked_curvature, collinear_names
 from passglm.reducer.parameter import pearson_dispersion
 from passglm.reducer.reducer import Answer
 from passglm_workers.errors import InputError, listed
+from passglm_workers.families import Family
 from passglm_workers.runtime import Array
+from passglm_workers.summaries.summary import Tally
 from passglm_workers.summaries.terms import uses_observed_information
 
 _FEW_CLUSTERS, _COLLAPSED = 30, 0.5
@@ -45,7 +48,14 @@ def find_errors(answer: Answer, options: Options, products: Products) -> Errors:
         return Errors(
             curvature.inverse,
             mode.dispersion,
-            (*collinearity(answer), *(_overdispersion(answer) if options.errors == "model" else ())),
+            (
+                *collinearity(answer),
+                *(
+                    overdispersion(family, mode.point.pearson, answer.tally, answer.coding)
+                    if options.errors == "model"
+                    else ()
+                ),
+            ),
         )
 
     filling, clusters = products()
@@ -100,20 +110,20 @@ def _information(answer: Answer) -> Array:
     return sum(expected, point.objective.evidence.rows.gram(point.missed("information"), len(point.theta)))
 
 
-def _overdispersion(answer: Answer) -> tuple[str, ...]:
-    mode, tally, family = answer.laplace.mode, answer.tally, answer.laplace.mode.point.objective.family
+def overdispersion(family: Family, pearson: float, tally: Tally, coding: Coding) -> tuple[str, ...]:
     # Zeros and ones cannot be overdispersed.
     binary = family.highest == 1 and np.isclose(
         tally.response_scatter, tally.rows * tally.response_mean * (1 - tally.response_mean)
     )
     if family.has_dispersion or family.of_residual or binary:
         return ()
-    dispersion, freedom = pearson_dispersion(mode, tally), max(tally.rows - len(answer.coding), 1)
+    freedom = max(tally.rows - len(coding), 1)
+    dispersion = pearson / freedom
     if dispersion < max(_OVERDISPERSED, 1 + 3 * np.sqrt(2 / freedom)):
         return ()
     advice = "Use --errors quasi or --errors robust" + ", or --family negative_binomial" * (family.name == "poisson")
     return (
         f"The data show overdispersion: Pearson's dispersion is {dispersion:.3g}, so the errors are too small by a "
         f"factor of about {np.sqrt(dispersion):.2g}. "
-        + ("A further term of group effects may absorb it." if answer.coding.groups else f"{advice}."),
+        + ("A further term of group effects may absorb it." if coding.pooled else f"{advice}."),
     )

@@ -12,7 +12,7 @@ from passglm.model.priors import Prior
 from passglm.reducer.linear import Curvature
 from passglm.reducer.objective import Evidence
 from passglm_workers.design.layout import Design
-from passglm_workers.errors import InputError, listed
+from passglm_workers.errors import InputError, Outgrown, listed
 from passglm_workers.families import Family
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.selection import CERTAIN
@@ -116,8 +116,8 @@ def _collinearity_error(matrix: Array, coding: Coding, advice: str) -> InputErro
     involved = _involved(matrix)
     names = listed([coding.names[number] for number in involved], 12)
     if not matrix.diagonal()[involved].any():
-        return InputError(f"These columns are constant or have no rows, so they are collinear: {names}. {advice}")
-    return InputError(f"These columns are collinear: {names}. {advice}")
+        return Outgrown(f"These columns are constant or have no rows, so they are collinear: {names}. {advice}")
+    return Outgrown(f"These columns are collinear: {names}. {advice}")
 
 
 def separates(direction: Array, moves: Array, evidence: Evidence, prior: Prior) -> bool:

@@ -11,17 +11,22 @@ from passglm_workers.runtime import Array
 ROUNDING = 1e-14
 
 
-class Curvature:
-    """A factored positive definite matrix. Raises LinAlgError for any other."""
+class NotPositive(np.linalg.LinAlgError):
+    """Its argument is the coordinate at which a factorization failed."""
 
-    def __init__(self, matrix: Array, ridge: float = ROUNDING) -> None:
-        diagonal = matrix.diagonal()
-        if not np.isfinite(diagonal).all():
-            raise np.linalg.LinAlgError("the curvature is not finite")
-        self.matrix = matrix
-        lifted = np.array(matrix.T, order="F")
-        np.fill_diagonal(lifted, np.where(diagonal == 0, 1.0, diagonal * (1 + ridge)))
-        self._root = linalg.cholesky(lifted, overwrite_a=True, check_finite=False)
+
+class Curvature:
+    """A factored positive definite matrix. Raises NotPositive for any other."""
+
+    def __init__(self, matrix: Array, ridge: float = ROUNDING, *, overwrite: bool = False) -> None:
+        self.matrix, self._diagonal = matrix, matrix.diagonal().copy()
+        if not np.isfinite(self._diagonal).all():
+            raise NotPositive(int(np.isfinite(self._diagonal).argmin()))
+        lifted = matrix.T if overwrite else np.array(matrix.T, order="F")
+        np.fill_diagonal(lifted, np.where(self._diagonal == 0, 1.0, self._diagonal * (1 + ridge)))
+        self._root, failed = linalg.lapack.dpotrf(lifted, overwrite_a=True)
+        if failed:
+            raise NotPositive(failed - 1)
 
     def solve(self, vector: Array) -> Array:
         return linalg.cho_solve((self._root, False), vector, check_finite=False)
@@ -42,10 +47,13 @@ class Curvature:
         return step + self.whitening @ (pushes @ axes)
 
     @property
+    def pivots(self) -> Array:
+        """Each coordinate's 1 - R^2 on those before it."""
+        return np.where(self._diagonal > 0, self._root.diagonal() ** 2 / np.maximum(self._diagonal, 1e-300), 0)
+
+    @property
     def least_pivot(self) -> float:
-        """The least 1 - R^2 of a coordinate on those before it."""
-        diagonal = self.matrix.diagonal()
-        return float(np.min(np.where(diagonal > 0, self._root.diagonal() ** 2 / np.maximum(diagonal, 1e-300), 0)))
+        return float(self.pivots.min())
 
     @cached_property
     def whitening(self) -> Array:

@@ -12,6 +12,8 @@ from passglm_workers.summaries.summary import Tally
 
 # Residuals below 1e-13 of the response are rounding errors.
 _ROUNDING = 1e-26
+#: A sum of squares that cancels to this share of its size has lost half of its digits.
+CANCELLED = 1e-8
 _SETTLED, _MAX_STEPS = 1e-7, 200
 
 

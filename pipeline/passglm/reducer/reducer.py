@@ -1,9 +1,11 @@
 """Turns the summaries read so far into a centre for the next wave, or into the posterior's mode."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -32,8 +34,12 @@ from passglm.reducer.scales import with_best_scales
 from passglm_workers.design.layout import Layout, padded
 from passglm_workers.errors import InputError
 from passglm_workers.families import Family
+from passglm_workers.levels.sums import LevelGuide
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.summary import Summary, Tally
+
+if TYPE_CHECKING:
+    from passglm.levels.reducer import Integrated
 
 # Part of a lake can be separated or lack events where the whole is not. These sd keep a centre moderate:
 # of a level around its term's mean, and of a standardized slope.
@@ -42,6 +48,10 @@ _LEVEL_SD, _SLOPE_SD = 1.0, 5.0
 _OVERFLOWED = 1e30
 # A few heavy witnesses can pull a fit to the edge of its link's range, so it takes this many reads to believe them.
 _OUT_OF_RANGE_READS, _STEP_BACK = 4, 0.25
+_ROWS_PER_COLUMN, _LEAST_ROWS = 16, 20_000
+# With more dense columns than this, single precision saves more than the test for it costs. Its errors of 1e-7 are
+# harmless while no column has a smaller 1 - R^2 on the others.
+_FEW_DENSE, _CONDITIONED = 24, 1e-3
 # The shares of a start that are tried in turn, with the rest from the null model, until every row's loss is finite.
 _KEPT_SHARES = (1, *(1 - 0.5**k for k in range(10, 1, -1)), *(0.5**k for k in range(1, 60)))
 
@@ -56,6 +66,9 @@ class Centre:
     #: The intercept of the null model.
     level: float
     position: Array | None = None
+    #: Products in single precision would do no harm.
+    is_well_conditioned: bool = False
+    levels: LevelGuide | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,7 @@ class Answer:
     error_sd: float
     null_deviance: float
     centre: Centre
+    integrated: "Integrated | None" = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +96,7 @@ class ReadAgain:
 
 class Reducer:
     def __init__(self, model: Model, options: Options, local: Executor) -> None:
-        self._model, self._options, self._local = model, options, local
+        self._model, self.options, self._local = model, options, local
         self._requests, self._family = parse_priors(options.priors), model.design.family
         self._parameter = self._family.parameter.name if self._family.parameter else None
         self._coded: tuple[Layout, Coding] | None = None
@@ -104,26 +118,19 @@ class Reducer:
         prior = build_prior(self._requests, coding, tally, self._family, self._parameter)
         ridge = _ridge(evidence.layout, tally, self._model.design.valued_blocks)
         ridge = coding.project(ridge) / predictor_scale(self._family, tally)[1] ** 2
-        prior = replace(prior, precision=prior.precision + ridge, proper=coding.to_user)
+        prior = replace(prior, ridge=ridge, proper=coding.to_user)
         mode = self._solve(centre, evidence, coding, prior, tally, ROUGH)
-        return _centre_at(mode, tally, centre), bound_to_fail(mode, rows / tally.rows, self._options)
+        conditioned = len(evidence.rows.dense) > _FEW_DENSE and _is_well_conditioned(mode)
+        centre = replace(centre_at(mode, tally, centre), is_well_conditioned=conditioned)
+        return centre, bound_to_fail(mode, rows / tally.rows, self.options)
 
     def conclude(self, summaries: Sequence[Summary], centre: Centre) -> Answer | ReadAgain:
         """The mode from summaries of the whole lake, if its error is within the contract."""
         evidence, tally, design = Evidence(summaries, self._family), total_tally(summaries), self._model.design
-        coding = self._coding(evidence.layout)
-        prior = build_prior(self._requests, coding, tally, self._family, self._parameter)
-        if not self._identified:
-            require_fitting(self._options, self._model, coding, tally, self._parameter)
-            refuse_constant_response(tally, design)
-            if not prior.is_proper:
-                refuse_collinear_flat_columns(spanning_gram(evidence), coding, prior)
-            refuse_flat_parameter(prior, tally, self._family)
-            self._identified = True
-
+        coding, prior = self._posed(evidence, tally)
         mode = self._solve(centre, evidence, coding, prior, tally, EXACT)
         refuse_perfect_fit(mode, tally, design)
-        centre = _centre_at(mode, tally, centre)
+        centre = centre_at(mode, tally, centre)
         sound = mode.point.objective.trusted & [not summary.further.outside for summary in summaries]
         if mode.separation is not None:
             error = separation_error(mode.separation, evidence, coding, tally, design)
@@ -139,11 +146,24 @@ class Reducer:
             return ReadAgain(np.flatnonzero(~sound).tolist(), centre)
 
         laplace = Laplace(mode, checked_curvature(mode.precision, coding))
-        verdict = check(laplace, self._options, self._local)
+        verdict = check(laplace, self.options, self._local)
         if verdict.stale:
             return ReadAgain(verdict.stale, centre, verdict.focus)
         null_deviance = NullModel(mode.point).deviance(centre.level)
         return Answer(laplace, coding, mode.prior, tally, verdict.error_sd, null_deviance, centre)
+
+    def _posed(self, evidence: Evidence, tally: Tally, level_square: float = 1.0) -> tuple[Coding, Prior]:
+        """The first time, it refuses a model that has no posterior."""
+        coding = self._coding(evidence.layout)
+        prior = build_prior(self._requests, coding, tally, self._family, self._parameter, level_square)
+        if not self._identified:
+            require_fitting(self.options, self._model, coding, tally, self._parameter)
+            refuse_constant_response(tally, self._model.design)
+            if not prior.is_proper:
+                refuse_collinear_flat_columns(spanning_gram(evidence), coding, prior)
+            refuse_flat_parameter(prior, tally, self._family)
+            self._identified = True
+        return coding, prior
 
     def _coding(self, layout: Layout) -> Coding:
         if self._coded is None or self._coded[0].cells != layout.cells:
@@ -194,11 +214,20 @@ class Reducer:
 def _projected(theta: Array, evidence: Evidence, coding: Coding) -> Array:
     """The working coefficients whose linear predictors are nearest."""
     rows, width = evidence.rows, evidence.layout.width
+    if evidence.witnesses.held.all():  # no polynomial's centre has to be met again, so a rough start will do
+        rows = rows.take(np.arange(0, len(rows), 1 + len(rows) // (_ROWS_PER_COLUMN * width + _LEAST_ROWS)))
     gram = rows.gram(np.ones(len(rows)), width) if len(rows) else evidence.summaries[0].polynomial.curvature
     return Curvature(coding.project(gram), 1e-9).solve(coding.basis.T @ (gram @ padded(theta, width)))
 
 
-def _centre_at(mode: Mode, tally: Tally, last: Centre) -> Centre:
+def _is_well_conditioned(mode: Mode) -> bool:
+    """A Gaussian loss has no witnesses to put right what is lost."""
+    with suppress(np.linalg.LinAlgError):
+        return not mode.point.objective.family.quadratic and Curvature(mode.precision()).least_pivot > _CONDITIONED
+    return False
+
+
+def centre_at(mode: Mode, tally: Tally, last: Centre) -> Centre:
     """With centred blocks, so that a level met later starts at the average one."""
     point, objective = mode.point, mode.point.objective
     level = NullModel(point).best_level(last.level, 1e-4) if INTERCEPT in objective.coding.names else 0.0

@@ -10,6 +10,7 @@ import numpy as np
 
 import passglm
 from passglm.lake.lake import Lake
+from passglm.levels.table import LevelTable
 from passglm.model.coding import spread_or_size
 from passglm.model.formula import Model
 from passglm.model.options import Options
@@ -34,11 +35,12 @@ def assemble(
     draws: Draws,
     details: dict[str, Any],
     warnings: Sequence[str] = (),
+    levels: LevelTable | None = None,
 ) -> Fit:
     """`details` and `warnings` are the method's own."""
     tally, family = estimate.tally, model.design.family
     statistics = [dict(zip(STATISTICS, column, strict=True)) for column in draws.statistics.T.tolist()]
-    fixed, parameters = estimate.coding.fixed, [scale.name for scale in estimate.prior.scales]
+    fixed, parameters = estimate.coding.fixed, [scale.name for scale in estimate.prior.all_scales]
     parameters += [family.parameter.name] if family.parameter and estimate.prior.parameter else []
     modes = zip(estimate.coding.names[:fixed], estimate.mode.tolist(), estimate.se.tolist(), strict=True)
     dropped: dict[str, dict[str, int]] = {}
@@ -87,9 +89,10 @@ def assemble(
     record["ratios"] = _ratios(record["coefficients"]) if family.link.name in RATIOS else {}
     record = json.loads(json.dumps(record))  # as it is once saved, with lists for tuples
     own, effects = np.split(draws.values, [fixed + len(parameters)], axis=2)
-    return Fit(
-        record, {"draws": own, "covariance": estimate.covariance} | ({"group_draws": effects} if effects.size else {})
-    )
+    arrays = {"draws": own, "covariance": estimate.covariance, "group_draws": effects}
+    if levels:
+        record["groups"][estimate.coding.integrated], arrays = levels.rows, arrays | levels.arrays
+    return Fit(record, {name: array for name, array in arrays.items() if array.size})
 
 
 def _ratios(coefficients: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
@@ -116,7 +119,9 @@ def _design(lake: Lake, model: Model, estimate: Estimate) -> dict[str, Any]:
         "groups": {each.name: [written(each.factors), written(each.values)] for each in model.written.groups},
         "moments": dict(zip(estimate.coding.names[: estimate.coding.fixed], moments, strict=False)),
         "transforms": model.learned,
-        "levels": {factor.text: labels for factor, labels in estimate.coding.levels.items()},
+        "levels": {factor.text: labels for factor, labels in estimate.coding.levels.items() if not factor.is_tokens},
+        "tokens": {factor.text: labels for factor, labels in estimate.coding.levels.items() if factor.is_tokens},
+        "integrated": estimate.coding.integrated,
     }
 
 
@@ -127,7 +132,9 @@ def _warnings(estimate: Estimate) -> list[str]:
     if tally.response_scatter == 0:
         warnings.append(f"The response is {tally.response_mean:g} in every row used.")
     for factor, labels in estimate.coding.levels.items():
-        if len(labels) == 1:
+        if factor.is_tokens and not labels:
+            warnings.append(f"Every list in {factor.text!r} is empty, so it explains nothing.")
+        elif len(labels) == 1 and not factor.is_tokens:
             warnings.append(f"{factor.text!r} has one level, {labels[0]!r}, so it explains nothing.")
     for name, (numbers, _) in estimate.coding.groups.items():
         if len(numbers) == 1 or name in estimate.coding.terms:

@@ -1,7 +1,9 @@
 """What any method finds, over the user's coefficients, and the tables that follow from it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -11,6 +13,7 @@ from passglm.model.priors import Prior
 from passglm.reducer.errors import Errors
 from passglm.reducer.objective import Point
 from passglm.reducer.reducer import Answer
+from passglm_workers.families import Family
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.summary import Tally
 
@@ -34,16 +37,20 @@ class Estimate:
         mode, covariance = to_user @ point.position, to_user @ (to_user @ errors.covariance).T
         # At the full model's scale, a robust loss has no null model to speak of.
         has_null = np.isfinite(answer.null_deviance) and not (family.is_shaped and family.of_residual)
-        found = (mode, covariance, point.deviance, float(errors.dispersion), answer.error_sd)
+        deviance = (answer.integrated.given if answer.integrated else point).deviance
+        found = (mode, covariance, deviance, float(errors.dispersion), answer.error_sd)
         tables = (
             answer.null_deviance if has_null else None,
-            _aic(point, answer.tally) if family.has_likelihood and not answer.coding.groups else None,
+            _aic(point, answer.tally) if family.has_likelihood and not answer.coding.pooled else None,
         )
         return cls(answer.coding, answer.prior, answer.tally, *found, *tables)
 
-    @property
+    @cached_property
     def se(self) -> Array:
         return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+
+    def covariance_of(self, numbers: Sequence[int]) -> Array | None:
+        return self.covariance[np.ix_(numbers, numbers)]
 
     def term_tests(self) -> dict[str, dict[str, float]]:
         """Wald's test that all of a term's coefficients are 0. A few clusters leave it fewer degrees of freedom."""
@@ -51,7 +58,9 @@ class Estimate:
         for number, term in enumerate(self.coding.terms[: self.coding.fixed]):
             numbers[term].append(number)
         for term, own in numbers.items():
-            values, vectors = np.linalg.eigh(self.covariance[np.ix_(own, own)] / np.outer(se[own], se[own]))
+            if (covariance := self.covariance_of(own)) is None:
+                continue
+            values, vectors = np.linalg.eigh(covariance / np.outer(se[own], se[own]))
             kept = values > 1e-12 * values[-1]
             statistic = float(min(np.sum(((self.mode / se)[own] @ vectors)[kept] ** 2 / values[kept]), 1e300))
             freedom = max(int(kept.sum()), 1)
@@ -60,14 +69,16 @@ class Estimate:
 
 
 def _aic(point: Point, tally: Tally) -> float | None:
-    """As in R, a dispersion is taken to be the mean deviance."""
     objective, evidence, family = point.objective, point.objective.evidence, point.objective.family
     own = np.broadcast_to(family.log_constant(evidence.rows.response, evidence.rows.weight), len(evidence.rows))
-    log_likelihood = sum(part.further.log_constant for part in objective.parts) + own[evidence.witnesses.held].sum()
+    constant = sum(part.further.log_constant for part in objective.parts) + own[evidence.witnesses.held].sum()
+    return akaike(family, constant, point.loss, point.deviance, len(point.position), tally)
+
+
+def akaike(family: Family, constant: float, loss: float, deviance: float, count: int, tally: Tally) -> float | None:
+    """As in R, a dispersion is taken to be the mean deviance."""
     if family.has_dispersion:
         weights, counts = tally.weights.quadrature
-        log_likelihood += counts @ family.normalizer(weights * tally.rows / np.float64(point.deviance)) - tally.rows / 2
-    else:
-        log_likelihood -= point.loss
-    aic = float(2 * (len(point.position) + bool(family.parameter) - log_likelihood))
+        loss = tally.rows / 2 - counts @ family.normalizer(weights * tally.rows / np.float64(deviance))
+    aic = float(2 * (count + bool(family.parameter) + loss - constant))
     return aic if np.isfinite(aic) else None

@@ -1,6 +1,6 @@
 """A finished fit."""
 
-import copy
+import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -50,8 +50,8 @@ class Fit:
         self.names: list[str] = [*record["coefficients"], *record["parameters"]]
         #: Walkers by steps by `names`.
         self.draws = arrays["draws"]
-        #: Of the coefficients, at the mode. `se` is the root of its diagonal.
-        self.covariance = arrays["covariance"]
+        #: Of the coefficients, at the mode. `se` is the root of its diagonal. A wide model keeps none.
+        self.covariance = arrays.get("covariance")
         if self.draws.shape[2] != len(self.names):
             raise ValueError("its draws belong to another fit")
 
@@ -83,7 +83,9 @@ class Fit:
         return {
             name: pd.DataFrame(
                 rows, [row["level"][0] if len(row["level"]) == 1 else ":".join(map(str, row["level"])) for row in rows]
-            ).drop(columns="level")
+            )
+            .drop(columns="level")
+            .astype(float)
             for name, rows in self._record["groups"].items()
         }
 
@@ -183,7 +185,7 @@ class Fit:
     def _restored(self) -> "Restored":
         from passglm.scoring.restored import Restored
 
-        return Restored(self._record, self.draws, self._arrays.get("group_draws"))
+        return Restored(self._record, self._arrays)
 
     @cached_property
     def _predictor(self) -> "FramePredictor":
@@ -205,7 +207,7 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that ``--json`` prints."""
-        return copy.deepcopy(self._record)
+        return json.loads(json.dumps(self._record))
 
     def save(self, folder: str | os.PathLike[str], *, endpoint: str | None = None) -> None:
         """Write the fit, atomically, to a new or empty folder or URI, or over one earlier fit."""

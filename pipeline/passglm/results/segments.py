@@ -1,6 +1,6 @@
 """One fit for each value of a column."""
 
-import copy
+import json
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +64,7 @@ class Segments(Mapping[str, Fit]):
         return Text(render_segments(self._record, self.warnings))
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._record)
+        return json.loads(json.dumps(self._record))
 
     def save(self, folder: Path, *, endpoint: str | None = None) -> None:
         """As `Fit.save` does."""

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from passglm.results.text import as_json
 from passglm.storage import STAGED, lies_in, parents, storage_for
 from passglm_workers.errors import InputError, TransientError, listed, one_line
 from passglm_workers.reading.stores import is_remote
@@ -112,7 +113,7 @@ class Format:
     def write(self, folder: Folder, record: dict[str, Any], arrays: dict[str, Any], sources: Sequence[str]) -> None:
         self.require_writable(folder, sources)
         name, earlier = f"arrays-{uuid.uuid4().hex}.npz", self.manifest(folder)
-        manifest = json.dumps({**self.stamp, "arrays": name, self.noun: record}, indent=1, allow_nan=False)
+        manifest = as_json({**self.stamp, "arrays": name, self.noun: record})
         with folder.saving(self.noun):
             folder.write(name, packed(arrays))
             try:

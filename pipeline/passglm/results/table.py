@@ -88,7 +88,8 @@ def facts(record: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
         + f", dispersion {record['dispersion']:.6g}",
         "Accuracy": f"error_sd {'not measured' if error is None else format(error, '.3g')} "
         f"(tolerance {record['tolerance']:g}), passes {record['passes']:.2f}",
-        **(_chains(record["chains"]) if record["chains"] else _approximation(record["approximation"])),
+        **(_chains(record["chains"]) if record["chains"] else {}),
+        **(_approximation(record["approximation"]) if "approximation" in record else {}),
         "Sampler": f"{sampler['draws']:,} draws from {sampler['walkers']} walkers, "
         f"{sampler['acceptance']:.0%} accepted",
     }

@@ -1,10 +1,13 @@
 """Text for a terminal."""
 
+import json
 import math
 import textwrap
 from collections.abc import Iterable
+from typing import Any
 
 _WIDTH = 110
+_MOST_INDENTED = 2_000_000
 
 
 class Text(str):
@@ -43,3 +46,16 @@ def number(value: float, sd: float) -> str:
     if -8 <= place <= 6:
         return f"{value:.{max(-place, 0)}f}"
     return f"{value:.{min(max(math.floor(math.log10(abs(value) or sd)) - place, 1), 15)}e}"
+
+
+def rounded(value: Any, spread: float) -> Any:
+    """A number or an array, to a hundredth of the spread's leading digit."""
+    import numpy as np
+
+    return np.round(value, 2 - math.floor(math.log10(spread))).tolist()
+
+
+def as_json(value: Any) -> str:
+    """Indented, unless it is too long to be read: indenting takes five times as long."""
+    text = json.dumps(value, allow_nan=False)
+    return json.dumps(value, indent=2) if len(text) < _MOST_INDENTED else text

@@ -4,19 +4,21 @@ The precision of z, where the working coefficients are mode + axes z, is a sum o
 the data, and one for the other priors. Each part is multiplied by the exponential of its own coordinate. The axes make
 the parts nearly diagonal, and the sampler works on z standardized by those diagonals, so there is no funnel. The
 density itself is exact.
+
+An integrated term's scale has a coordinate too. It has no part of the precision, and changes the loss and the score.
 """
 
 import numpy as np
-from scipy import optimize
 
 from passglm.reducer.reducer import Answer
 from passglm.sampling.move import Density
+from passglm.sampling.profile import Cubics
 from passglm.sampling.skew import Skew
 from passglm_workers.runtime import Array
 
 # The rows of a small level cannot stand in for one another.
 _ROWS_PER_LEVEL = 20
-_DIFFERENCE = 1e-3
+_DIFFERENCE, _MAX_STEPS = 1e-3, 40
 
 
 class GroupTarget(Density):
@@ -31,7 +33,7 @@ class GroupTarget(Density):
         mixture = sum(
             axes[each.numbers].T @ axes[each.numbers] / (each.value**2 * 3**k) for k, each in enumerate(scales)
         )
-        axes = axes @ np.linalg.eigh(mixture)[1]
+        axes = axes @ np.linalg.eigh(mixture)[1] if scales else axes
         self._answer, self._axes, self._count = answer, axes, len(axes)
         self._skew = Skew(answer.laplace, axes, rng, _ROWS_PER_LEVEL * (len(axes) - fixed))
         self._roots = [axes[each.numbers] / each.value for each in scales]
@@ -45,10 +47,25 @@ class GroupTarget(Density):
         pulls = [-effects @ root for effects, root in zip(self._effects, self._roots, strict=True)]
         counts, sizes = [len(each) for each in self._effects], [each.value for each in scales]
         self._priors = [each.distribution for each in scales]
+        self._slices = None
+        if integrated := answer.integrated:
+            here = integrated.slice(0.0)
+
+            def change(t: float) -> Array:
+                moved = integrated.slice(-t / 2) - here
+                return np.r_[moved[:2], moved[2:] @ axes]
+
+            self._slices = Cubics(change, 2 * integrated.newton[1], 0.5)
+            shares.append(np.zeros(len(axes)))
+            pulls.append(self._slices(np.zeros(1))[1][0, 2:])
+            counts.append(0)
+            sizes.append(integrated.given.scale)
+            self._priors.append(integrated.prior.distribution)
+        self._has_noise = prior.parameter is not None
         if prior.parameter:
             others = np.einsum("ij,ij->j", self._fixed_axes, self._fixed_precision @ self._fixed_axes)
             shares.append(np.maximum(1 - sum(shares) - others, 0))
-            pulls.append(self._score)
+            pulls.append(self._score - (pulls[-1] if integrated else 0))
             counts.append(answer.tally.rows)
             sizes.append(np.sqrt(mode.dispersion))
             self._priors.append(prior.parameter)
@@ -63,14 +80,18 @@ class GroupTarget(Density):
         noise = rng.standard_normal((4, self._count))
         noise = np.vstack([noise, -noise])
 
-        def cost(t: Array) -> tuple[float, Array]:
-            value, gradient = self(np.hstack([noise, np.tile(t, (len(noise), 1))]))
-            return -value.mean(), -gradient[:, self._count :].mean(0)
+        def slope(t: Array) -> Array:
+            return self(np.hstack([noise, np.tile(t, (len(noise), 1))]))[1][:, self._count :].mean(0)
 
-        steps = np.eye(len(self._sizes)) * _DIFFERENCE
-        peak = optimize.minimize(cost, self._centre, jac=True, method="L-BFGS-B", bounds=[(-4, 4)] * len(steps)).x
-        bends = [(cost(peak + step)[1] - cost(peak - step)[1])[k] / (2 * _DIFFERENCE) for k, step in enumerate(steps)]
-        self._centre, self._unit = peak, 1 / np.sqrt(np.maximum(bends, 0.25))
+        peak, nudges = np.zeros(len(self._sizes)), np.eye(len(self._sizes)) * _DIFFERENCE
+        for _ in range(_MAX_STEPS):
+            bends = np.array([slope(peak - each) - slope(peak + each) for each in nudges]) / (2 * _DIFFERENCE)
+            unit, (sizes, vectors) = 1 / np.sqrt(np.maximum(bends.diagonal(), 0.25)), np.linalg.eigh(bends)
+            step = vectors @ (slope(peak) @ vectors / np.maximum(sizes, 0.25))
+            peak = np.clip(peak + step / max(2 * np.abs(step).max(), 1), -4, 4)
+            if np.all(np.abs(step) < 0.05 * unit):
+                break
+        self._centre, self._unit = peak, unit
 
     def _located(self, coords: Array) -> tuple[Array, Array, Array, Array]:
         """The coordinates t of the precisions, and z with its conditional mean and precision."""
@@ -87,7 +108,7 @@ class GroupTarget(Density):
 
     def _evaluate(self, coords: Array, with_value: bool) -> tuple[Array, Array]:
         t, z, mean, precision = self._located(coords)
-        ratio, losses = np.exp(t), np.empty_like(t)
+        ratio, losses = np.exp(t), np.zeros_like(t)
         fixed_bend = z @ self._fixed_axes.T @ self._fixed_precision @ self._fixed_axes
         value, gradient = np.einsum("ij,ij->i", z, self._pull - 0.5 * fixed_bend), self._pull - fixed_bend
         data_bend = z - fixed_bend
@@ -97,7 +118,7 @@ class GroupTarget(Density):
             gradient += ratio[:, k, None] * (self._pulls[k] - bend)
             data_bend -= bend
         data_loss = np.einsum("ij,ij->i", z, 0.5 * data_bend - self._score)
-        if len(self._sizes) > len(self._roots):
+        if self._has_noise:
             losses[:, -1] = self._loss + data_loss
             gradient += ratio[:, -1:] * (self._score - data_bend)
         else:
@@ -109,6 +130,13 @@ class GroupTarget(Density):
         sizes = self._sizes * np.exp(-t / 2)
         value += ((self._counts - 1) / 2 * t - ratio * losses).sum(1) - 0.5 * np.log(precision).sum(1)
         by_t = (self._counts - 1) / 2 - ratio * losses
+        if self._slices:
+            noise, own = t[:, -1] * self._has_noise, len(self._roots)
+            (values, slopes), factor = self._slices(t[:, own] - noise), np.exp(noise)
+            gain, rise = (factor * (np.einsum("ij,ij->i", z, each[:, 2:]) - each[:, 0]) for each in (values, slopes))
+            value, gradient = value + gain - values[:, 1], gradient + factor[:, None] * values[:, 2:]
+            by_t[:, own] += rise - slopes[:, 1]
+            by_t[:, -1] += (gain - rise + slopes[:, 1]) * self._has_noise
         for k, (prior, size) in enumerate(zip(self._priors, sizes.T, strict=True)):
             value += prior.log_density(size)
             by_t[:, k] -= size / 2 * prior.slopes(size)[0]

@@ -25,6 +25,18 @@ class Density(Protocol):
         return self(z)[1]
 
 
+class ExactMove(emcee.moves.Move):
+    """The quarter turn for a target that is a standard Gaussian around `mean`, where nothing is left to kick."""
+
+    def __init__(self, mean: Array, rng: np.random.Generator) -> None:
+        self._mean, self._rng = mean, rng
+
+    def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, Array]:
+        moves = self._rng.standard_normal(state.coords.shape)
+        log_prob = -0.5 * np.einsum("ij,ij->i", moves, moves)
+        return emcee.State(self._mean + moves, log_prob=log_prob), np.ones(len(moves), bool)
+
+
 class RotationMove(emcee.moves.Move):
     """`mean` and `scale` describe the Gaussian, and each proposal turns by `angle` in `steps` steps."""
 

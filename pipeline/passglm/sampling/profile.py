@@ -1,6 +1,8 @@
 """How the loss at the mode depends on the family's parameter, as a function of t = log(precision / its estimate)."""
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from passglm_workers.summaries.summary import Tally
 
 # The posterior has no mass this many e-folds from the estimate.
 _FURTHEST = 40.0
+# From four values to the coefficients of the cubic through them.
+_LAGRANGE = np.linalg.inv(np.vander(np.arange(-1.0, 3), increasing=True))
 
 
 class Slice(NamedTuple):
@@ -49,29 +53,40 @@ class _Dispersion(Profile):
         return Slice(self._loss * np.expm1(t) - gain @ self._counts, ratio, np.outer(ratio, self._score))
 
 
+class Cubics:
+    """Through a costly function on a grid, whose nodes are computed as the walkers reach them."""
+
+    def __init__(self, function: Callable[[float], Array], sd: float, widest: float) -> None:
+        # A log-density is about t^4 / sd^2 from a cubic, which this spacing keeps below a hundredth.
+        self._spacing = min(0.5 * np.sqrt(sd), widest)
+        self._node = functools.cache(lambda number: function(number * self._spacing))
+
+    def __call__(self, t: Array) -> tuple[Array, Array]:
+        """Its values and slopes, for each t. The first value is infinite where the posterior can have no mass."""
+        inside = np.abs(t) < _FURTHEST
+        below, x = np.divmod(np.where(inside, t, 0) / self._spacing, 1)
+        firsts, own = np.unique(below, return_inverse=True)
+        nodes = np.array([[self._node(int(first) + k) for k in range(-1, 3)] for first in firsts])
+        a, b, c, d = (_LAGRANGE @ nodes)[own].transpose(1, 0, 2)
+        x = x[:, None]
+        values = a + x * (b + x * (c + x * d))
+        values[~inside, 0] = np.inf
+        return values, (b + x * (2 * c + 3 * x * d)) / self._spacing
+
+
 class _Shape(Profile):
-    """Cubics through the corrected loss on a grid, whose nodes are computed as the walkers reach them."""
+    """From the corrected loss."""
 
     def __init__(self, mode: Mode, axes: Array) -> None:
         self._point, self._axes, self.precision = mode.point, axes, mode.point.objective.family.precision
-        # The loss is about t^4 / sd^2 from a cubic, which this spacing keeps below a hundredth.
-        sd = 1 / np.sqrt(max(self.precision**2 * mode.point.by_precision[1], 1))
-        self._spacing, self._nodes = min(0.5 * np.sqrt(sd), 0.25), dict[int, Array]()
+        self._cubics = Cubics(self._node, 1 / np.sqrt(max(self.precision**2 * mode.point.by_precision[1], 1)), 0.25)
 
-    def _node(self, number: int) -> Array:
-        if number not in self._nodes:
-            here, weight = self._point, self._point.objective.evidence.weight
-            there = here.at_precision(self.precision * np.exp(number * self._spacing))
-            curvatures = [weight @ point.objective.family.information(here.eta) for point in (there, here)]
-            self._nodes[number] = np.r_[
-                there.loss - here.loss, np.log(np.divide(*curvatures)), there.score @ self._axes
-            ]
-        return self._nodes[number]
+    def _node(self, t: float) -> Array:
+        here, weight = self._point, self._point.objective.evidence.weight
+        there = here.at_precision(self.precision * np.exp(t))
+        curvatures = [weight @ point.objective.family.information(here.eta) for point in (there, here)]
+        return np.r_[there.loss - here.loss, np.log(np.divide(*curvatures)), there.score @ self._axes]
 
     def at(self, t: Array) -> Slice:
-        inside = np.abs(t) < _FURTHEST
-        below, x = np.divmod(np.where(inside, t, 0) / self._spacing, 1)
-        weights = [-x * (x - 1) * (x - 2), 3 * (x * x - 1) * (x - 2), -3 * x * (x + 1) * (x - 2), x * (x * x - 1)]
-        nodes = np.array([[self._node(int(number) + k) for k in range(-1, 3)] for number in below])
-        values = np.einsum("kw,wkj->wj", weights, nodes) / 6
-        return Slice(np.where(inside, values[:, 0], np.inf), np.exp(values[:, 1]), values[:, 2:])
+        values = self._cubics(t)[0]
+        return Slice(values[:, 0], np.exp(values[:, 1]), values[:, 2:])

@@ -10,14 +10,14 @@ import numpy as np
 
 from passglm.executor import Executor
 from passglm.sampling.diagnostics import STATISTICS, describe
-from passglm.sampling.move import Density, RotationMove
+from passglm.sampling.move import Density, ExactMove, RotationMove
 from passglm_workers.design.layout import padded
 from passglm_workers.errors import ConvergenceError, InputError
 from passglm_workers.runtime import Array
 
 WALKERS = 16
 #: The least effective sample size and the most R-hat, in general and with group effects.
-MIXED, GROUPS_MIXED = (1_000, 1.01), (400, 1.03)
+MIXED, LOOSELY_MIXED = (1_000, 1.01), (400, 1.03)
 #: Draws times coefficients: 2 GB.
 MAX_VALUES = 250_000_000
 # Fewer steps than this seldom reach the bound on R-hat, and cannot estimate it well.
@@ -27,7 +27,10 @@ _MAX_DOUBLINGS, _KEPT_MULTIPLE = 8, 4
 _TUNING_STEPS, _MAX_TUNING_ROUNDS, _GOOD_ACCEPTANCE, _MAX_MOVE_STEPS = 24, 16, 0.75, 16
 # A coordinate's mean or log scale is adapted only when it is this far off, which a round's noise seldom is.
 _MISFIT = 0.35
-_VARIABLES_PER_TASK = 128
+_VARIABLES_PER_TASK, _WORTH_THREADS, _PARTS = 128, 1_000_000, 4
+# Coordinates in one step of all copies. Exact draws bear more copies than those that remember the last.
+_STEP_VALUES, _MOST_COPIES = 16_384, {False: 8, True: 50}
+_MIXES_AT_ONCE, _PARTING_STEPS = 0.9, 3
 
 
 class Target(Density, Protocol):
@@ -71,12 +74,11 @@ def sample(
         )
     walkers = _Walkers(target, rng)
     walkers.tune()
+    walkers.multiply()
     steps, thin = max(2 * math.ceil(least / WALKERS / 2), _LEAST_STEPS), 1
-    values = walkers.draw(steps, thin)
+    values = walkers.draw(steps, thin, local)
     for doublings in range(_MAX_DOUBLINGS + 1):
-        by_variable = values.transpose(2, 0, 1)
-        starts = range(0, target.dimension, _VARIABLES_PER_TASK)
-        statistics = np.hstack(local.map(describe, [(by_variable[at : at + _VARIABLES_PER_TASK],) for at in starts]))
+        statistics = _described(values, local)
         ess, rhat = statistics[STATISTICS.index("ess")], statistics[STATISTICS.index("rhat")]
         if ess.min() >= bounds[0] and rhat.max() <= bounds[1]:
             report = {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin}
@@ -84,7 +86,7 @@ def sample(
         if doublings < _MAX_DOUBLINGS:
             if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
                 values, thin = values[:, 1::2], 2 * thin
-            values = np.concatenate([values, walkers.draw(values.shape[1], thin)], axis=1)
+            values = np.concatenate([values, walkers.draw(values.shape[1], thin, local)], axis=1)
     worst = int(rhat.argmax())
     raise ConvergenceError(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
@@ -93,32 +95,67 @@ def sample(
     )
 
 
+def sample_thinned(target: Target, least: int, rng: np.random.Generator, local: Executor) -> Draws:
+    """Of a target whose draws are independent, with running moments of all of them and the rest from those it keeps."""
+    walkers, thin = _Walkers(target, rng), math.ceil(least / WALKERS / _LEAST_STEPS)
+    kept, sums = np.empty((WALKERS, _LEAST_STEPS, target.dimension)), np.zeros((2, target.dimension))
+    for number in range(thin):
+        values = walkers.draw(_LEAST_STEPS, 1, local)
+        kept[:, number::thin] = values[:, number::thin]
+        values -= kept[0, 0]  # or the squares could cancel
+        sums += values.sum((0, 1)), np.einsum("ijk,ijk->k", values, values)
+    count, statistics = thin * WALKERS * _LEAST_STEPS, _described(kept, local)
+    statistics[:2] = kept[0, 0] + sums[0] / count, np.sqrt((sums[1] - sums[0] ** 2 / count) / (count - 1))
+    return Draws(kept, statistics, {"walkers": WALKERS, "draws": count, "thin": thin, "acceptance": 1.0})
+
+
+def _described(values: Array, local: Executor) -> Array:
+    by_variable = values.transpose(2, 0, 1)
+    parts = [(by_variable[at : at + _VARIABLES_PER_TASK],) for at in range(0, len(by_variable), _VARIABLES_PER_TASK)]
+    return np.hstack(local.map(describe, parts)) if len(parts) > 1 else describe(by_variable)
+
+
 class _Walkers:
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         self._target, self._move = target, RotationMove(target, target.dimension, rng)
         self._move.mean = target.start
-        self._sampler = emcee.EnsembleSampler(
-            WALKERS, target.dimension, lambda z: target(z)[0], moves=self._move, vectorize=True
-        )
+        self._moves = ExactMove(target.start, rng) if target.is_gaussian else self._move
         # The mode is the one place known not to lie behind a steep wall.
-        scatter = rng.standard_normal((WALKERS, target.dimension)) * target.is_gaussian
-        self._state = emcee.State(target.start + scatter)
+        self._place(np.tile(target.start, (WALKERS, 1)))
         self.acceptance = 1.0
 
+    def _place(self, coords: Array) -> None:
+        self._sampler = emcee.EnsembleSampler(
+            *coords.shape, lambda z: self._target(z)[0], moves=self._moves, vectorize=True
+        )
+        self._state = emcee.State(coords)
+
     def run(self, steps: int, thin: int = 1) -> Array:
-        """Walkers by steps by coordinates."""
-        chain, moved = np.empty((WALKERS, steps, self._target.dimension)), 0.0
-        states = self._sampler.sample(self._state, iterations=steps * thin, store=False, skip_initial_state_check=True)
+        """Walkers by steps by coordinates. The copies of a walker follow one another."""
+        walkers, dimension = self._state.coords.shape
+        own = math.ceil(steps * WALKERS / walkers)
+        chain, moved = np.empty((walkers, own, dimension)), 0.0
+        states = self._sampler.sample(self._state, iterations=own * thin, store=False, skip_initial_state_check=True)
         last = self._state.coords[:, 0].copy()
         for number, self._state in enumerate(states):
             chain[:, number // thin] = self._state.coords
             moved += np.count_nonzero(self._state.coords[:, 0] != last)
             last = self._state.coords[:, 0].copy()
-        self.acceptance = float(moved / (WALKERS * steps * thin))
-        return chain
+        self.acceptance = float(moved / (walkers * own * thin))
+        return chain.reshape(WALKERS, -1, dimension)[:, :steps]
 
-    def draw(self, steps: int, thin: int) -> Array:
-        return self._target.values(self.run(steps, thin).reshape(WALKERS * steps, -1)).reshape(WALKERS, steps, -1)
+    def draw(self, steps: int, thin: int, local: Executor) -> Array:
+        z = self.run(steps, thin).reshape(WALKERS * steps, -1)
+        if z.size < _WORTH_THREADS:
+            return self._target.values(z).reshape(WALKERS, steps, -1)
+        return np.vstack(local.map(self._target.values, zip(np.split(z, _PARTS)))).reshape(WALKERS, steps, -1)
+
+    def multiply(self) -> None:
+        """A step of emcee costs more than a small target does, so walkers that mix in one step go on in copies."""
+        copies = min(_STEP_VALUES // (WALKERS * self._target.dimension), _MOST_COPIES[self._target.is_gaussian])
+        if copies > 1 and self._move.steps == 1 and self.acceptance > _MIXES_AT_ONCE:
+            self._place(self._state.coords.repeat(copies, axis=0))
+            self.run(_PARTING_STEPS * copies)
 
     def tune(self) -> None:
         """Fits the move's Gaussian to the draws, and shortens its steps until most proposals are accepted."""

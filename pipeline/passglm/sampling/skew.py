@@ -6,9 +6,9 @@ The other rows keep their exact remainders; when they are many, a weighted subse
 """
 
 import numpy as np
-from scipy import sparse
 
 from passglm.reducer.check import Laplace
+from passglm.sampling.chances import chances_for
 from passglm_workers.design.rows import Rows
 from passglm_workers.runtime import Array
 
@@ -66,11 +66,12 @@ class Skew:
         merged, leverage, chance_left = (
             np.bincount(copy_of, each[bent]) for each in (weight, leverage, 1 - evidence.witnesses.probability)
         )
-        chances = _chances(_DENSITY * leverage * np.minimum(variance[candidates], 1), _MOST_ROWS + more_rows)
+        claims = _DENSITY * leverage * np.minimum(variance[candidates], 1)
+        chances = chances_for(claims, np.clip(np.minimum(claims, 1).sum(), _LEAST_ROWS, _MOST_ROWS + more_rows))
         drawn = rng.random(len(candidates)) < chances
         kept, exact = candidates[drawn], (chance_left + 1 - chances)[drawn] < 1e-9
         rows = evidence.rows.take(kept)
-        whole = np.bincount(evidence.rows.codes[:, ~bent].ravel(), minlength=basis.shape[0]) == 0
+        whole = evidence.rows.totals(1.0 * ~bent, basis.shape[0]) == 0
         targets = np.where(whole, point.information.diagonal() / laplace.mode.dispersion, np.nan)
         self._weight = _raked(rows, (merged / chances)[drawn], curvature[kept], exact, targets)
 
@@ -128,13 +129,8 @@ class _Whitened:
     """Products of rows with `mapping` z, for all walkers at once, in whichever order costs less."""
 
     def __init__(self, rows: Rows, mapping: Array) -> None:
-        blocks, count = rows.codes.shape
-        values = np.vstack([rows.values, np.ones((blocks - len(rows.values), count))])
-        used, codes = np.unique(rows.codes, return_inverse=True)
-        starts = np.arange(count + 1) * blocks
-        self._coded = sparse.csr_array(
-            (values.T.ravel(), codes.reshape(blocks, count).T.ravel(), starts), (count, len(used))
-        )
+        count, used = len(rows), np.unique(rows.cells)
+        self._coded = rows.coded(len(mapping))[:, used]
         self._dense, self._mapping = rows.dense, np.vstack([mapping[: len(rows.dense)], mapping[used]])
         self._product = None
         if count <= len(self._mapping):
@@ -157,16 +153,6 @@ def _distinct(rows: Rows, chosen: Array, width: int, rng: np.random.Generator) -
     keys = rows.times(rng.normal(size=width)) + rng.normal(size=2) @ [rows.response, rows.offset]
     _, first, copy_of = np.unique(keys[chosen], return_index=True, return_inverse=True)
     return chosen[first], copy_of
-
-
-def _chances(claims: Array, most: int) -> Array:
-    """Chances in proportion to the claims and at most 1, for a number of rows within the bounds."""
-    if len(claims) <= _LEAST_ROWS:
-        return np.ones(len(claims))
-    wanted = np.clip(np.minimum(claims, 1).sum(), _LEAST_ROWS, most)
-    for _ in range(20):
-        claims = claims * wanted / np.minimum(claims, 1).sum()
-    return np.minimum(claims, 1)
 
 
 def _raked(rows: Rows, weight: Array, curvature: Array, exact: Array, targets: Array) -> Array:

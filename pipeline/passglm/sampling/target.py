@@ -50,6 +50,7 @@ class PosteriorTarget(Density):
         self.dimension = self._count + bool(self._profile)
         self.start = np.zeros(self.dimension)
         self.is_gaussian = not (self._profile or self._skew.has_rows or self._curved) and self._warp.is_shift
+        self._user_axes = answer.coding.to_user @ axes
         self._rescaling = None if covariance is None else self._rescaling_to(covariance)
 
     def _slice(self, t: Array) -> Slice:
@@ -134,7 +135,7 @@ class PosteriorTarget(Density):
         t, _, _, v = self._located(z) if self._profile else (z, None, None, z)
         z, to_user = self._warp(v)[0], self._answer.coding.to_user
         z = z if self._rescaling is None else z @ self._rescaling
-        coefficients = to_user @ self._mode.point.position + z @ (to_user @ self._axes).T
+        coefficients = to_user @ self._mode.point.position + z @ self._user_axes.T
         return np.column_stack([coefficients, self._parameter(t)]) if self._profile else coefficients
 
 

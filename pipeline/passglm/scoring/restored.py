@@ -7,26 +7,27 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy import special
 from scipy.sparse.linalg import spsolve
 
 from passglm.model.coding import Coding, build_coding
 from passglm.model.family import build_family
-from passglm.model.formula import Model, Written, model_from
+from passglm.model.formula import Model, Written, model_from, required_columns
 from passglm.model.options import Options
+from passglm_workers.design.factors import keys_of
 from passglm_workers.design.layout import Block, Cell, Design, Layout
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.expressions.tree import columns_of
 from passglm_workers.families import Family
 from passglm_workers.reading.columns import NUMERIC, Column, Kind
 from passglm_workers.runtime import Array
-from passglm_workers.scoring.posterior import Posterior
+from passglm_workers.scoring.posterior import LevelEffects, Posterior, normal_scores
 from passglm_workers.scoring.predictor import Predictor
 
 # Draws within these are as good as Gaussian: a 5% quantile is then off by under 0.06 sd. Noise stays below them.
 _SKEWNESS, _KURTOSIS = 0.2, 0.8
 _SCALE_CAP = 0.9
+# A wide model's variances come from so many draws, which leaves a noise of 3% in an interval's width.
+_WIDE_DRAWS = 500
 _CHOICES = {
     "unseen": ("error", "null", "reference"),
     "scale": ("response", "link"),
@@ -56,9 +57,10 @@ def require_level(level: float) -> None:
 
 
 class Restored:
-    def __init__(self, record: dict[str, Any], draws: Array, group_draws: Array | None) -> None:
-        self.record, self._design, self.draws = record, record["design"], draws.reshape(-1, draws.shape[2])
-        self.group_draws = self.draws[:, :0] if group_draws is None else group_draws.reshape(len(self.draws), -1)
+    def __init__(self, record: dict[str, Any], arrays: dict[str, Array]) -> None:
+        self.record, self._design, self._arrays = record, record["design"], arrays
+        self.draws = arrays["draws"].reshape(-1, arrays["draws"].shape[2])
+        self.group_draws = arrays.get("group_draws", self.draws[:, :0]).reshape(len(self.draws), -1)
         self.columns = {
             name: Column(Kind(kind), name in self._design["factors"], self._design["types"][name])
             for name, kind in self._design["columns"].items()
@@ -85,14 +87,14 @@ class Restored:
             for name, (factors, values) in design["groups"].items()
         ]
         written = Written(roles, [tuple(map(_expression, factors)) for factors in design["terms"]], groups)
-        return model_from(self.family, written, self.columns, _learns_nothing, design["transforms"], design["levels"])
+        model = model_from(self.family, written, self.columns, _learns_nothing, design["transforms"], design["levels"])
+        return model.integrating(design["integrated"]) if design["integrated"] else model.widened()
 
     @cached_property
     def _levels(self) -> tuple[tuple[tuple[Any, ...], ...], ...]:
-        blocks = self.model.design.blocks
+        blocks, levels = self.model.design.blocks, self._design["levels"] | self._design["tokens"]
         return tuple(
-            tuple(tuple(self._design["levels"][factor.text]) for factor in block.factors if not block.pooled)
-            for block in blocks
+            tuple(tuple(levels[factor.text]) for factor in block.factors if not block.pooled) for block in blocks
         )
 
     @cached_property
@@ -116,32 +118,53 @@ class Restored:
     def posterior(self) -> Posterior:
         (layout, coding), family = self._coded, self.family
         own, scales = np.hstack([self.draws[:, : coding.fixed], self.group_draws]), self.draws[:, coding.fixed :].T
-        draws = coding.basis @ spsolve(coding.to_user.tocsc(), own.T).reshape(len(coding), -1)
+        working = spsolve(coding.to_user.tocsc(), own.T).reshape(len(coding), -1)
         # Under the far tail of a scale that few groups inform, the mean of a new group's rate would be infinite.
         scales = np.minimum(scales, np.quantile(scales, _SCALE_CAP, axis=1, keepdims=True))
-        normal = special.ndtri((np.arange(len(own)) + 0.5) / len(own))
-        draws = np.vstack(
-            [draws, *(scales[k] * np.random.default_rng(k).permutation(normal) for k in range(len(coding.groups)))]
-        )
+        unseen = (scales[k] * normal_scores(len(own), 1 + k) for k in range(len(coding.groups)))
+        draws = np.vstack([coding.basis @ working, *unseen, np.full(len(own), np.nan)])  # the last is for unseen levels
         self._centre_blocks(draws, layout)
-        draws = np.vstack([draws, np.full(draws.shape[1], np.nan)])  # for unseen levels
-        mean, deviations = draws.mean(1), np.nan_to_num(draws - draws.mean(1, keepdims=True))
-        covariance = deviations @ deviations.T / (draws.shape[1] - 1)
-        deviations /= np.sqrt(covariance.diagonal())[:, None] + 1e-300
-        squares = deviations * deviations
-        skewed = (np.abs((squares * deviations).mean(1)) > _SKEWNESS) | ((squares * squares).mean(1) > 3 + _KURTOSIS)
+        mean = draws.mean(1)
+        deviations = np.nan_to_num(draws - mean[:, None], copy=False)
+        levels = self._level_effects(working, deviations, scales[len(coding.groups)]) if coding.integrated else None
+        sd = np.sqrt(np.einsum("ij,ij->i", deviations, deviations) / (len(own) - 1))[:, None]
+        if "covariance" in self._arrays:
+            covariance = deviations @ deviations.T / (len(own) - 1)
+            deviations /= sd + 1e-300
+            squares = deviations * deviations
+            skewed = (np.abs((squares * deviations).mean(1)) > _SKEWNESS) | (
+                (squares * squares).mean(1) > 3 + _KURTOSIS
+            )
+        else:
+            root, skewed = (
+                deviations[:, :: len(own) // min(_WIDE_DRAWS, len(draws) - 1) + 1],
+                np.zeros(len(draws), bool),
+            )
+            covariance = root * (sd / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300))
         logs = np.zeros(1)
         if family.parameter and self.record["parameters"]:
             logs = np.log(self.draws[:, -1]) / family.parameter.power
         precision = float(np.exp(np.median(logs)))
         family = family.at(precision) if family.is_shaped else family
-        return Posterior(
-            family, mean, covariance, skewed, draws if skewed.any() else draws[:, :0], precision, float(logs.std())
-        )
+        draws = draws if skewed.any() else np.empty((len(draws), 0))
+        return Posterior(family, mean, covariance, skewed, draws, precision, float(logs.std()), levels)
+
+    def _level_effects(self, working: Array, deviations: Array, scale: Array) -> LevelEffects:
+        term, coding = self.model.design.integrated, self._coded[1]
+        assert term
+        rows, (rest, *shape) = self.record["groups"][term.name], self._arrays["level_rest"]
+        loadings = np.vstack([self._arrays["level_loadings"] @ coding.to_user.toarray(), np.zeros(len(coding))])
+        working = (working - working.mean(1, keepdims=True)) / (working.shape[1] - 1)
+        own = working @ working.T * (working.shape[1] - 1)
+        known = np.array([[row["mean"] for row in rows], rest, *shape])
+        cumulants = np.column_stack([known, [0, np.mean(scale**2), 0, 0]])
+        cumulants[1] += np.einsum("ij,ij->i", loadings @ own, loadings)
+        keys = keys_of([row["level"] for row in rows], [factor.kind(self.columns) for factor in term.factors])
+        return LevelEffects(keys, cumulants, loadings @ (working @ deviations.T))
 
     def _centre_blocks(self, draws: Array, layout: Layout) -> None:
         """Around its best known level, so that a rare reference level does not make every column skewed."""
-        for block in range(self.model.design.valued_blocks, len(self._levels)):
+        for block in range(self.model.design.valued_blocks, self.model.design.coded_blocks):
             cells = np.flatnonzero(layout.block_of == block)  # a row has one of them, so the shift changes nothing
             own = draws[cells] + draws[0]
             common = draws[cells[own.var(1).argmin()]].copy()
@@ -156,10 +179,9 @@ class Restored:
         if not weights:
             design = replace(design, weights=None, trials=None)
         roles = filter(None, (design.response, design.offset, design.weights, design.trials))
-        products = (*design.numerics, *(block.values + block.factors for block in design.blocks))
-        trees = [each.tree for each in (*roles, *(factor for product in products for factor in product))]
-        required = tuple(dict.fromkeys(name for tree in trees for name in columns_of(tree, required=True)))
-        names = dict.fromkeys(name for tree in trees for name in columns_of(tree))
+        products = (*design.numerics, *(block.values + block.factors for block in design.terms_with_factors))
+        used = [*roles, *(factor for product in products for factor in product)]
+        names, required = dict.fromkeys(name for each in used for name in each.columns), required_columns(used)
         return replace(
             design,
             columns={name: _matched(name, self.columns[name], column(name)) for name in names},

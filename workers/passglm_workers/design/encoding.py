@@ -2,34 +2,29 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import types
 
 from passglm_workers.design import kernels
-from passglm_workers.design.layout import MAX_COLUMNS, Cell, Design, Label, Layout, Product
+from passglm_workers.design.factors import NO_LEVELS, Factors, NotFinite
+from passglm_workers.design.layout import Design, Layout, Product
 from passglm_workers.design.rows import Rows
-from passglm_workers.errors import InputError, listed
+from passglm_workers.errors import InputError, Outgrown, listed
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.tree import Operation
-from passglm_workers.reading.columns import Batch, Kind, dictionary, numbers, read_only
-from passglm_workers.reading.shards import IN_MEMORY, Part, Shard, read_shard
+from passglm_workers.reading.columns import Batch, Kind, read_only
+from passglm_workers.reading.shards import Part, Shard, read_shard
 from passglm_workers.runtime import Array
 
 # A batch is large enough to hide Python's overhead, and small enough to stay in the last-level cache.
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 16 << 20
 _BATCH_ROWS = (4_096, 65_536)
+_GUESSED_TOKENS = 24
 
 _ONE, _ZERO = Expression("1", 1), Expression("0", 0)
-_LABEL_TYPES: dict[Kind, Callable[..., Label]] = {
-    Kind.BOOLEAN: bool,
-    Kind.INTEGER: int,
-    Kind.REAL: float,
-    Kind.TEXT: str,
-}
 
 #: Counts of rows by cause and column.
 Dropped = Counter[tuple[str, str]]
@@ -38,15 +33,13 @@ FILTERED = ("where", "")
 
 
 def row_bytes(design: Design) -> int:
-    return 8 * (4 + len(design.numerics) + design.valued_blocks) + 4 * len(design.blocks)
-
-
-def as_label(value: Label, kind: Kind) -> Label:
-    return _LABEL_TYPES[kind](value)
+    codes = design.coded_blocks + _GUESSED_TOKENS * (len(design.blocks) - design.coded_blocks)
+    return 8 * (4 + len(design.numerics) + design.valued_blocks) + 4 * codes
 
 
 def batch_rows(design: Design) -> int:
-    return int(np.clip(_BATCH_BYTES // row_bytes(design), *_BATCH_ROWS))
+    rows = int(np.clip(_BATCH_BYTES // row_bytes(design), *_BATCH_ROWS))
+    return 2 * rows if design.integrated else rows  # each batch hashes all of that term's labels
 
 
 def selected(batch: Batch, where: Expression | None) -> Batch:
@@ -56,19 +49,14 @@ def selected(batch: Batch, where: Expression | None) -> Batch:
     return batch.take(np.flatnonzero(holds))
 
 
-class Encoder:
+class Encoder(Factors):
     """`layout` grows as levels appear, and `dropped` counts each row left out under the first column to blame."""
 
-    #: In one batch.
-    most_levels: float = MAX_COLUMNS
-
-    def __init__(self, design: Design, layout: Layout) -> None:
-        self.design = design
-        self.layout = layout
+    def __init__(self, design: Design, layout: Layout, levels: pa.Array = NO_LEVELS) -> None:
+        super().__init__(design, layout, levels)
         self.dropped: Dropped = Counter()
         #: The rows of the last usable batch, before any were dropped.
         self.last_read = 0
-        self._parts: Sequence[Part] = ()
 
     def usable_batches(self, shard: Shard) -> Iterator[Batch]:
         for arrow, parts in read_shard(shard, self.design.columns, batch_rows(self.design)):
@@ -81,17 +69,9 @@ class Encoder:
         with self._naming_the_file():
             return self._usable(arrow)
 
-    def positions(self, cells: Sequence[Cell]) -> list[int]:
-        self.layout = self.layout.including(cells, self.design)
-        return [self.layout.positions[cell] for cell in cells]
-
     def encode(self, batch: Batch) -> Rows:
         with self._naming_the_file():
             return self._encode(batch)
-
-    @property
-    def source(self) -> str:
-        return self._parts[0][0] if self._parts else IN_MEMORY
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -115,7 +95,8 @@ class Encoder:
         design, layout = self.design, self.layout
         valued = [block.values for block in design.blocks if block.values]
         roles = [(design.response or _ZERO,), (design.weights or _ONE,), (design.offset or _ZERO,)]
-        table = self._numbers([(_ONE,), *design.numerics, *valued, *roles], batch)
+        slope = [design.integrated.values or (_ONE,)] if design.integrated else []
+        table = self._numbers([(_ONE,), *design.numerics, *valued, *slope, *roles], batch)
         response, weight, offset = table[-len(roles) :]
         if design.trials:
             trials = self._values(design.trials, batch)
@@ -123,10 +104,14 @@ class Encoder:
             weight *= trials
         if design.response:
             self._require_in_range(design.response, response)
-        codes = np.empty((len(design.blocks), len(batch)), np.uint32)
-        for block in range(len(design.blocks)):
-            self._fill_codes(codes[block], block, batch)
-        return Rows(table[: layout.dense], codes, table[layout.dense : -len(roles)], response, weight, offset)
+        try:
+            codes, more = self.codes(batch), self.tokens(batch)
+            more |= {"level": self.level_numbers(batch), "level_value": table[-1 - len(roles)]} if slope else {}
+        except NotFinite as error:
+            raise self._not_finite(error.args, error.args[0].evaluate(batch), batch) from None
+        return Rows(
+            table[: layout.dense], codes, table[layout.dense :][: len(valued)], response, weight, offset, **more
+        )
 
     def _without_missing(self, batch: Batch) -> Batch:
         # NaN is not null to Arrow.
@@ -205,7 +190,7 @@ class Encoder:
         row = int(np.abs(values).argmax())  # the first NaN, if there is one
         if isinstance(node := product[0].tree, Operation) and node.symbol == "success":
             label = Expression(term, node.operands[0]).labels(batch)[row].as_py()
-            return InputError(
+            return Outgrown(
                 f"The response {term!r} has a third label, {label!r}, in {self.source}, besides "
                 f"{listed([known for _, known in node.arguments])}. Recode it, or leave those rows out with --where."
             )
@@ -218,63 +203,9 @@ class Encoder:
             + (f" '{next(iter(inputs))} > 0'." if "log" in term and len(inputs) == 1 else ".")
         )
 
-    def _fill_codes(self, out: Array, block: int, batch: Batch) -> None:
-        first, *others = self.design.blocks[block].factors
-        indices, used, labels = self._levels(first, block, batch)
-        cells = [(label,) for label in labels]
-        for factor in others:
-            more_indices, more_used, more_labels = self._levels(factor, block, batch)
-            pairs = _ranks(indices, used) * len(more_labels) + _ranks(more_indices, more_used)
-            indices, used, seen = self._distinct(pa.array(pairs), block)
-            cells = [(*cells[pair // len(more_labels)], more_labels[pair % len(more_labels)]) for pair in seen.tolist()]
-        table = np.zeros(len(used), np.uint32)
-        table[used] = self.positions([(block, cell) for cell in cells])
-        kernels.look_up(indices, table, out)
-
-    def _levels(self, factor: Expression, block: int, batch: Batch) -> tuple[Array, Array, list[Label]]:
-        kind = factor.kind(self.design.columns)
-        as_stored = factor.column is not None or kind is Kind.TEXT
-        indices, used, seen = self._distinct(
-            factor.labels(batch) if as_stored else pa.array(self._values(factor, batch)), block
-        )
-        if kind is Kind.TEXT:
-            return indices, used, self._text(seen, factor)
-        if types.is_float32(seen.type):  # 0.1 is labelled 0.1, and not 0.10000000149
-            seen = seen.cast(pa.string())
-        labels = [as_label(value, kind) for value in seen.to_pylist()]
-        if kind is Kind.REAL:
-            if not np.isfinite(labels).all():
-                raise self._not_finite((factor,), factor.evaluate(batch), batch)
-            labels = [float(label) + 0.0 for label in labels]  # -0.0 is 0.0
-        return indices, used, labels
-
-    def _text(self, seen: pa.Array, factor: Expression) -> list[Label]:
-        try:
-            return [label if isinstance(label, str) else label.decode() for label in seen.to_pylist()]
-        except UnicodeDecodeError:
-            raise InputError(
-                f"The column {factor.column!r} in {self.source} holds bytes that are not UTF-8 text. "
-                "Rewrite it as text, or leave it out."
-            ) from None
-
-    def _distinct(self, array: pa.Array, block: int) -> tuple[Array, Array, pa.Array]:
-        """Indices into a dictionary, which of its entries some row uses, and those entries."""
-        encoded = dictionary(array)
-        indices, entries = numbers(encoded.indices), encoded.dictionary
-        used = np.zeros(len(entries), bool)
-        kernels.mark(indices, used)
-        count = int(np.count_nonzero(used))
-        if count > self.most_levels:
-            raise self.design.too_many_levels(block, count)
-        return indices, used, entries if count == len(entries) else entries.filter(used)
-
 
 def _evaluate(product: Product, batch: Batch) -> Array:
     values = product[0].evaluate(batch)
     for factor in product[1:]:
         values = read_only(np.multiply(values, factor.evaluate(batch), dtype=np.float64))  # integers could overflow
     return values
-
-
-def _ranks(indices: Array, used: Array) -> Array:
-    return (np.cumsum(used) - 1)[indices]

@@ -14,10 +14,10 @@ from passglm_workers.runtime import Array, kernel
 
 # Rows at a time, so that the vectors that a loop returns to stay in the first-level cache.
 _TILE = 1024
-_NARROW_TILE = 264  # not a power of two, whose columns would compete for the same cache sets
+_TURNED_TILE = 512
 _BUNDLE = 32
 
-Four = tuple[float, float, float, float]
+Three = tuple[float, float, float]
 
 
 def bundles(columns: Sequence[Array]) -> Iterator[tuple[tuple[Array, ...], Array]]:
@@ -60,18 +60,6 @@ def standardize(
 
 
 @kernel
-def mark(indices: Array, used: Array) -> None:
-    for i in range(len(indices)):
-        used[np.uint64(indices[i])] = True
-
-
-@kernel
-def look_up(indices: Array, table: Array, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = table[np.uint64(indices[i])]
-
-
-@kernel
 def add_moments(dense: Array, codes: Array, values: Array, sums: Array, squares: Array) -> None:
     rows = dense.shape[1]
     for j in range(len(dense)):
@@ -81,16 +69,17 @@ def add_moments(dense: Array, codes: Array, values: Array, sums: Array, squares:
             square += dense[j, i] * dense[j, i]
         sums[j] += total
         squares[j] += square
-    counts = np.zeros(len(sums), np.int64)
-    for i in range(rows):
-        for block in range(len(values)):
+    for block in range(len(values)):
+        for i in range(rows):
             sums[codes[block, i]] += values[block, i]
             squares[codes[block, i]] += values[block, i] * values[block, i]
-        for block in range(len(values), len(codes)):
-            counts[codes[block, i]] += 1
+    counts = np.zeros((len(sums), 2), np.uint32)
+    for block in range(len(values), len(codes)):
+        for i in range(rows):
+            counts[codes[block, i], i & 1] += np.uint32(1)
     for j in range(len(sums)):
-        sums[j] += counts[j]
-        squares[j] += counts[j]
+        sums[j] += counts[j, 0] + counts[j, 1]
+        squares[j] += counts[j, 0] + counts[j, 1]
 
 
 @kernel
@@ -133,38 +122,67 @@ def times_and_norms(
 
 @kernel
 def add_coded_totals(codes: Array, values: Array, by_row: Array, out: Array) -> None:
-    for i in range(len(by_row)):
-        amount = by_row[i]
-        for block in range(len(values)):
-            out[codes[block, i]] += amount * values[block, i]
-        for block in range(len(values), len(codes)):
-            out[codes[block, i]] += amount
+    for block in range(len(values)):
+        for i in range(len(by_row)):
+            out[codes[block, i]] += by_row[i] * values[block, i]
+    # Several targets for each row read: independent additions overlap, where a single run of them would queue.
+    whole = len(codes) - (len(codes) - len(values)) % 4
+    for block in range(len(values), whole, 4):
+        a, b, c, d = codes[block], codes[block + 1], codes[block + 2], codes[block + 3]
+        for i in range(len(by_row)):
+            amount = by_row[i]
+            out[a[i]] += amount
+            out[b[i]] += amount
+            out[c[i]] += amount
+            out[d[i]] += amount
+    for block in range(whole, len(codes)):
+        for i in range(len(by_row)):
+            out[codes[block, i]] += by_row[i]
 
 
 @kernel
-def add_narrow_products(dense: Array, roots: Array, half: Array) -> None:
-    """Adds half of (dense * roots) times its transpose, with 4 by 4 sums held in registers.
+def add_totals_by(slots: Array, dense: Array, codes: Array, values: Array, by_row: Array, out: Array) -> None:
+    for i in range(len(by_row)):
+        slot = np.uint64(slots[i])
+        for j in range(len(dense)):
+            out[slot, j] += by_row[i] * dense[j, i]
+        for block in range(len(codes)):
+            out[slot, codes[block, i]] += by_row[i] * (values[block, i] if block < len(values) else 1.0)
 
-    BLAS spends as long on packing a matrix of few columns as on multiplying it.
+
+@kernel
+def times_by(slots: Array, dense: Array, codes: Array, values: Array, table: Array, out: Array) -> None:
+    for i in range(len(out)):
+        slot, total = np.uint64(slots[i]), 0.0
+        for j in range(len(dense)):
+            total += table[slot, j] * dense[j, i]
+        for block in range(len(codes)):
+            total += table[slot, codes[block, i]] * (values[block, i] if block < len(values) else 1.0)
+        out[i] = total
+
+
+@kernel
+def add_narrow_products(dense: Array, roots: Array, tile: Array, half: Array) -> None:
+    """Adds half of (dense * roots) times its transpose, with 4 by 3 sums held in registers.
+
+    BLAS spends as long on packing a matrix of few columns as on multiplying it. The products have the type of `tile`,
+    whose three spare rows are 0.
     """
-    columns, height = len(dense), (len(dense) + 3) // 4 * 4
-    memory, lower = np.zeros(height * _NARROW_TILE + 8), np.zeros((height, height))
-    skip = -(memory.ctypes.data // 8) % 8  # to the start of a cache line
-    tile = memory[skip : skip + height * _NARROW_TILE].reshape(height, _NARROW_TILE)
-    for start in range(0, len(roots), _NARROW_TILE):
-        root = roots[start : start + _NARROW_TILE]
+    columns, zero, lower = len(dense), tile.dtype.type(0), np.zeros((len(tile), len(tile)))
+    for start in range(0, len(roots), tile.shape[1]):
+        root = roots[start : start + tile.shape[1]]
         for j in range(columns):
-            column = dense[j, start : start + _NARROW_TILE]
+            column = dense[j, start : start + tile.shape[1]]
             for i in range(len(root)):
                 tile[j, i] = column[i] * root[i]
-        for j in range(0, height, 4):
-            for k in range(0, j + 1, 4):
-                a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+        for j in range(0, columns, 4):
+            for k in range(0, min(j + 4, columns), 3):
+                a = b = c = d = (zero, zero, zero)
                 for i in range(len(root)):
-                    right = tile[k, i], tile[k + 1, i], tile[k + 2, i], tile[k + 3, i]
+                    right = tile[k, i], tile[k + 1, i], tile[k + 2, i]
                     a, b = _plus_multiple(a, tile[j, i], right), _plus_multiple(b, tile[j + 1, i], right)
                     c, d = _plus_multiple(c, tile[j + 2, i], right), _plus_multiple(d, tile[j + 3, i], right)
-                for m in range(4):
+                for m in range(3):
                     lower[j, k + m] += a[m]
                     lower[j + 1, k + m] += b[m]
                     lower[j + 2, k + m] += c[m]
@@ -175,73 +193,130 @@ def add_narrow_products(dense: Array, roots: Array, half: Array) -> None:
 
 
 @kernel
-def _plus_multiple(sums: Four, factor: float, by: Four) -> Four:
-    return sums[0] + factor * by[0], sums[1] + factor * by[1], sums[2] + factor * by[2], sums[3] + factor * by[3]
+def _plus_multiple(sums: Three, factor: float, by: Three) -> Three:
+    return sums[0] + factor * by[0], sums[1] + factor * by[1], sums[2] + factor * by[2]
 
 
 @kernel
-def add_coded_products(dense: Array, codes: Array, values: Array, weight: Array, half: Array, chosen: Array) -> None:
+def add_coded_products(
+    dense: Array, codes: Array, values: Array, weight: Array, half: Array, share: int, shares: int
+) -> None:
     """Adds the part of X'WX that involves a block to `half`, each pair once: the whole is half + half'.
 
-    Only the rows of the `chosen` blocks are written, so threads can share the blocks.
+    No two of the `shares` write to one entry, so each can have a thread.
     """
     rows, columns, blocks, valued = len(weight), len(dense), len(codes), len(values)
-    amounts = np.empty((valued + 1, rows))  # each valued block's weighted values, then the weights alone
-    for block in range(valued + 1):
+    # With the dense columns turned on their side, a row's are added to its cell's in a few wide steps.
+    lanes = np.uint64((columns + 3) // 4 * 4)
+    turned, table = np.zeros((_TURNED_TILE, lanes)), np.zeros((len(half), lanes))
+    for start in range(0, rows, _TURNED_TILE):
+        count = min(_TURNED_TILE, rows - start)
+        for j in range(columns):
+            for i in range(count):
+                turned[i, j] = dense[j, np.uint64(start + i)] * weight[np.uint64(start + i)]
+        for block in range(share, blocks, shares):
+            for i in range(count):
+                cell = codes[block, np.uint64(start + i)]
+                value = values[block, np.uint64(start + i)] if block < valued else 1.0
+                for j in range(lanes):
+                    table[cell, j] += value * turned[i, j]
+            if block >= valued:
+                continue
+            for other in range(block, blocks):
+                for i in range(start, start + count):
+                    value = (0.5 if other == block else 1.0) * (values[other, i] if other < valued else 1.0)
+                    half[codes[block, i], codes[other, i]] += weight[i] * values[block, i] * value
+    indicator = np.ones(len(half), np.bool_)
+    for block in range(valued):
         for i in range(rows):
-            amounts[block, i] = weight[i] * (values[block, i] if block < valued else 1.0)
-    # Four targets for each row read: independent additions overlap, where a single run of them would queue.
-    spare = np.zeros((len(half), 4))
-    for block in chosen:
-        code, amount = codes[block], amounts[min(block, valued)]
-        for j in range(0, columns, 4):
-            a, b = dense[j], dense[min(j + 1, columns - 1)]
-            c, d = dense[min(j + 2, columns - 1)], dense[min(j + 3, columns - 1)]
+            indicator[codes[block, i]] = False
+    for cell in range(len(half)):
+        if indicator[cell] and table[cell, 0] != 0:  # an indicator is its own square
+            half[cell, cell] += 0.5 * table[cell, 0]
+        for j in range(columns):
+            if table[cell, j] != 0:
+                half[cell, j] += table[cell, j]
+
+    # Three blocks by three: nine additions for seven reads.
+    whole = blocks - (blocks - valued) % 3
+    for block in range(valued + 3 * share, whole, 3 * shares):
+        a, b, c = codes[block], codes[block + 1], codes[block + 2]
+        for i in range(rows):
+            size, p, q, r = weight[i], a[i], b[i], c[i]
+            half[p, q] += size
+            half[p, r] += size
+            half[q, r] += size
+        for other in range(block + 3, whole, 3):
+            d, e, f = codes[other], codes[other + 1], codes[other + 2]
             for i in range(rows):
-                cell, size = code[i], amount[i]
-                spare[cell, 0] += size * a[i]
-                spare[cell, 1] += size * b[i]
-                spare[cell, 2] += size * c[i]
-                spare[cell, 3] += size * d[i]
-            for cell in range(len(half)):
-                if j == 0 and block >= valued and spare[cell, 0] != 0:  # an indicator is its own square
-                    half[cell, cell] += 0.5 * spare[cell, 0]
-                for k in range(4):
-                    if j + k < columns and spare[cell, k] != 0:
-                        half[cell, j + k] += spare[cell, k]
-                    spare[cell, k] = 0
-        for other in range(block, valued):
-            share = 0.5 if other == block else 1.0
+                size, p, q, r, u, v, w = weight[i], a[i], b[i], c[i], d[i], e[i], f[i]
+                _add_to_three(half, p, (u, v, w), size)
+                _add_to_three(half, q, (u, v, w), size)
+                _add_to_three(half, r, (u, v, w), size)
+        for other in range(whole, blocks):
             for i in range(rows):
-                half[code[i], codes[other, i]] += share * amount[i] * values[other, i]
-        other = max(block + 1, valued)
-        while other + 4 <= blocks:
-            e, f, g, h = codes[other], codes[other + 1], codes[other + 2], codes[other + 3]
-            for i in range(rows):
-                cell, size = code[i], amount[i]
-                half[cell, e[i]] += size
-                half[cell, f[i]] += size
-                half[cell, g[i]] += size
-                half[cell, h[i]] += size
-            other += 4
-        for last in range(other, blocks):
-            for i in range(rows):
-                half[code[i], codes[last, i]] += amount[i]
+                _add_to_three(half, codes[other, i], (a[i], b[i], c[i]), weight[i])
+    if share == shares - 1 and blocks - whole == 2:
+        for i in range(rows):
+            half[codes[whole, i], codes[whole + 1, i]] += weight[i]
 
 
 @kernel
-def add_coded_forms(dense: Array, codes: Array, values: Array, matrix: Array, out: Array) -> None:
-    """Adds the part of x'Mx that involves a block, for a symmetric M."""
-    valued = len(values)
-    for block in range(len(codes)):
-        for i in range(len(out)):
-            code, value = codes[block, i], values[block, i] if block < valued else 1.0
-            source = matrix[code]
-            total = 0.5 * value * source[code]
-            for j in range(len(dense)):
-                total += source[j] * dense[j, i]
-            for other in range(block + 1, valued):
-                total += source[codes[other, i]] * values[other, i]
-            for other in range(max(block + 1, valued), len(codes)):
-                total += source[codes[other, i]]
-            out[i] += 2 * value * total
+def _add_to_three(half: Array, row: int, columns: tuple[int, int, int], size: float) -> None:
+    half[row, columns[0]] += size
+    half[row, columns[1]] += size
+    half[row, columns[2]] += size
+
+
+@kernel
+def add_coded_forms(dense: Array, codes: Array, values: Array, matrix: Array, out: Array, span: Array) -> None:
+    """Adds the part of x'Mx that involves a block, for a symmetric M and the rows in a span."""
+    columns, blocks, valued = np.uint64(len(dense)), len(codes), len(values)
+    turned, table = np.empty((_TILE, columns)), np.empty((len(matrix), columns))
+    for cell in range(len(matrix)):
+        for j in range(columns):
+            table[cell, j] = matrix[cell, j]
+    for start in range(span[0], span[1], _TILE):
+        part, total = out[start : min(start + _TILE, span[1])], np.empty(_TILE)
+        turned[:] = 0
+        for block in range(blocks):
+            code = codes[block, start:]
+            for i in range(len(part)):
+                value = values[block, start + i] if block < valued else 1.0
+                total[i] = 0.5 * value * matrix[code[i], code[i]]
+                for j in range(columns):
+                    turned[i, j] += value * table[code[i], j]
+            other = block + 1
+            while other < blocks:
+                a = codes[other, start:]
+                if other >= valued and other + 4 <= blocks:
+                    b, c, d = codes[other + 1, start:], codes[other + 2, start:], codes[other + 3, start:]
+                    for i in range(len(part)):
+                        cell = code[i]
+                        total[i] += matrix[cell, a[i]] + matrix[cell, b[i]] + matrix[cell, c[i]] + matrix[cell, d[i]]
+                    other += 3
+                else:
+                    for i in range(len(part)):
+                        total[i] += matrix[code[i], a[i]] * (values[other, start + i] if other < valued else 1.0)
+                other += 1
+            for i in range(len(part)):
+                part[i] += 2 * total[i] * (values[block, start + i] if block < valued else 1.0)
+        for j in range(columns):
+            for i in range(len(part)):
+                part[i] += 2 * turned[i, j] * dense[j, np.uint64(start + i)]
+
+
+@kernel
+def add_transpose(half: Array) -> None:
+    for top in range(0, len(half), 32):
+        for left in range(0, top + 1, 32):
+            for j in range(top, min(top + 32, len(half))):
+                for k in range(left, min(left + 32, j + 1)):
+                    half[j, k] = half[k, j] = half[j, k] + half[k, j]
+
+
+@kernel
+def add_rows(source: Array, rows: Array, slots: Array, out: Array) -> None:
+    for i in range(len(rows)):
+        for j in range(out.shape[1]):
+            out[np.uint64(slots[i]), j] += source[np.uint64(rows[i]), j]

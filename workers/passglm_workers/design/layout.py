@@ -18,10 +18,10 @@ from passglm_workers.families import Family
 from passglm_workers.reading.columns import Column
 from passglm_workers.runtime import Array
 
-#: A dense curvature of this size takes 200 MB.
-MAX_COEFFICIENTS = 5_000
-#: Reference levels have columns and no coefficients.
-MAX_COLUMNS = MAX_COEFFICIENTS + 1_000
+#: A dense curvature of the first size takes 200 MB, and of the second 3.4 GB. Models between them are wide.
+NARROW_COEFFICIENTS, MAX_COEFFICIENTS = 5_000, 20_500
+# Reference levels have columns and no coefficients.
+_SPARE_COLUMNS = 1_000
 # Levels are unknown before the first read, which is planned for this many in each block.
 _GUESSED_LEVELS = 16
 
@@ -41,6 +41,18 @@ class Block:
     #: Its cells are group effects, which share a prior whose scale is learned.
     pooled: bool = False
 
+    @property
+    def is_listed(self) -> bool:
+        """Its factor is a list of tokens, so a row has any number of its cells."""
+        return self.factors[0].is_tokens
+
+
+class TooManyLevels(InputError):
+    """Its arguments are the message and the term, which another route may have room for."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
 
 @dataclass(frozen=True)
 class Design:
@@ -50,7 +62,7 @@ class Design:
     offset: Expression | None
     weights: Expression | None
     numerics: tuple[Product, ...]
-    #: Blocks with values come first.
+    #: Blocks with values come first, and lists of tokens last.
     blocks: tuple[Block, ...]
     #: The columns to read.
     columns: dict[str, Column]
@@ -59,11 +71,18 @@ class Design:
     trials: Expression | None = None
     where: Expression | None = None
     cluster: str | None = None
+    #: A term of group effects with many levels. They are no columns, and are integrated out one by one.
+    integrated: Block | None = None
+    most_coefficients: int = NARROW_COEFFICIENTS
+
+    @property
+    def terms_with_factors(self) -> tuple[Block, ...]:
+        return (*self.blocks, self.integrated) if self.integrated else self.blocks
 
     @property
     def predictor_columns(self) -> list[str]:
         """Those of the terms' numbers."""
-        products = (*self.numerics, *(block.values for block in self.blocks))
+        products = (*self.numerics, *(block.values for block in self.terms_with_factors))
         return list(dict.fromkeys(name for product in products for each in product for name in each.columns))
 
     @property
@@ -75,14 +94,28 @@ class Design:
         return sum(bool(block.values) for block in self.blocks)
 
     @property
+    def coded_blocks(self) -> int:
+        return sum(not block.is_listed for block in self.blocks)
+
+    @property
+    def most_columns(self) -> int:
+        return self.most_coefficients + _SPARE_COLUMNS
+
+    @property
     def guessed_width(self) -> int:
         return 1 + len(self.numerics) + _GUESSED_LEVELS * len(self.blocks)
 
-    def too_many_levels(self, block: int, count: int) -> InputError:
-        return InputError(
-            f"The term {self.blocks[block].name!r} has too many levels: {count:,} or more, and a model can have "
-            f"{MAX_COEFFICIENTS:,} coefficients in all. Leave it out or pool() its levels; if it holds numbers, "
-            "store it as a numeric column."
+    def too_many_levels(self, block: Block, count: int, columns: int) -> TooManyLevels:
+        advice = "pool() its levels, or make it a group effect; if it holds numbers, store it as a numeric column"
+        if block.is_listed:
+            advice = f"hash its tokens into fewer columns, as in tokens({block.factors[0].columns[0]}, buckets=4096)"
+        elif block.pooled:
+            advice = "pool() its levels: only one term of group effects is exempt from that limit"
+        return TooManyLevels(
+            f"The term {block.name!r} has too many levels: {count:,} or more, so the model has {max(count, columns):,} "
+            f"columns or more and one curvature would take {8e-9 * max(count, columns) ** 2:,.1f} GB. The limit is "
+            f"{self.most_coefficients:,} coefficients. Leave the term out, or {advice}.",
+            block.name,
         )
 
 
@@ -121,9 +154,9 @@ class Layout:
         if not new:
             return self
         grown = replace(self, cells=(*self.cells, *new))
-        if grown.width > MAX_COLUMNS:
+        if grown.width > design.most_columns:
             sizes = np.bincount(grown.block_of[self.dense :])
-            raise design.too_many_levels(int(sizes.argmax()), int(sizes.max()))
+            raise design.too_many_levels(design.blocks[sizes.argmax()], int(sizes.max()), grown.width)
         return grown
 
     def only(self, used: Array) -> "Layout":

@@ -1,27 +1,32 @@
 """Rows of a design matrix X, held as dense columns and integer codes, and the products that fitting needs."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
-from passglm_workers.design import kernels
+from passglm_workers.design import kernels, tokens
 from passglm_workers.runtime import Array
 
 # Values of a weighted tile of dense columns: it stays in cache while BLAS multiplies it.
 _TILE_VALUES = 1 << 16
 _LEAST_TILE_ROWS = 1_024
-# Up to this many dense columns the compiled product is as fast as BLAS under AVX2, and twice as fast under AVX-512.
-_NARROW = 64
+# Up to this many dense columns the compiled product is faster than BLAS.
+_NARROW = 128
+_NARROW_TILE_BYTES = 33 * 64  # not a power of two, whose columns would compete for the same cache sets
 _THREADS, _WORTH_THREADS = min(os.cpu_count() or 1, 8), 500_000
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Every array has the rows on its last axis. `kernels` explains the first three."""
+    """The rows lie along each array's last axis. `kernels` explains the first three, and `tokens` its two.
+
+    The last four are empty where the model has no such term.
+    """
 
     dense: Array
     codes: Array
@@ -29,77 +34,173 @@ class Rows:
     response: Array
     weight: Array
     offset: Array
+    token_counts: Array = field(default_factory=partial(np.empty, 0, np.int32))
+    tokens: Array = field(default_factory=partial(np.empty, 0, np.uint32))
+    #: Each row's level of the integrated term, which is no column of X, and what multiplies that level's effect.
+    level: Array = field(default_factory=partial(np.empty, 0, np.uint32))
+    level_value: Array = field(default_factory=partial(np.empty, 0, np.float64))
 
     def __len__(self) -> int:
         return len(self.response)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def of_dense(cls, dense: Array, roles: Array | None = None) -> "Rows":
+        """`roles` holds the response, the weight and the offset."""
+        count = dense.shape[1]
+        return cls(
+            dense,
+            np.empty((0, count), np.uint32),
+            np.empty((0, count)),
+            *(np.empty((3, count)) if roles is None else roles),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts], axis=-1) for field in fields(cls)))
+        return cls(*(np.concatenate([getattr(part, each.name) for part in parts], axis=-1) for each in fields(cls)))
 
     def take(self, index: Array) -> "Rows":
-        return Rows(*(getattr(self, field.name).take(index, axis=-1) for field in fields(self)))
+        taken = {
+            name: own.take(index, axis=-1) for name, own in self.arrays.items() if own.shape[-1] and name != "tokens"
+        }
+        if len(self.tokens):
+            counts = taken["token_counts"]
+            moves = self.token_counts.cumsum()[index] - counts.cumsum()
+            taken["tokens"] = self.tokens[np.arange(counts.sum()) + np.repeat(moves, counts)]
+        return replace(self, **taken)
 
     def renumbered(self, positions: Array) -> "Rows":
-        return replace(self, codes=positions[self.codes])
+        return replace(self, codes=positions.take(self.codes), tokens=positions.take(self.tokens))
+
+    @property
+    def cells(self) -> Array:
+        """The column of every entry that is not in a dense one."""
+        return np.concatenate([self.codes.ravel(), self.tokens])
+
+    def coded(self, width: int) -> sparse.csr_array:
+        """X with its dense columns left at 0."""
+        blocks, count = self.codes.shape
+        values = np.vstack([self.values, np.ones((blocks - len(self.values), count))])
+        matrix = sparse.csr_array(
+            (values.T.ravel(), self.codes.T.ravel(), np.arange(count + 1) * blocks), (count, width)
+        )
+        if not len(self.tokens):
+            return matrix
+        starts = np.concatenate([[0], self.token_counts.cumsum()])
+        return matrix + sparse.csr_array((np.ones(len(self.tokens)), self.tokens, starts), (count, width))
 
     def add_moments(self, sums: Array, squares: Array) -> None:
         kernels.add_moments(self.dense, self.codes, self.values, sums, squares)
+        if len(self.tokens):
+            counts = np.bincount(self.tokens, minlength=len(sums))
+            sums += counts
+            squares += counts
 
     def times_and_norms(self, theta: Array, inverse: Array) -> tuple[Array, Array]:
         """X theta, and each row's sum of x_j^2 inverse_j."""
         product, norms = np.zeros(len(self)), np.zeros(len(self))
         kernels.times_and_norms(self.dense, self.codes, self.values, theta, inverse, product, norms)
+        self._with_tokens(tokens.add_times, theta, product)
+        self._with_tokens(tokens.add_times, inverse, norms)
         return product, norms
 
     def times(self, theta: Array) -> Array:
+        theta = np.ascontiguousarray(theta)
         eta = theta[: len(self.dense)] @ self.dense
-        kernels.add_coded_times(self.codes, self.values, np.ascontiguousarray(theta), eta)
+        if len(self.codes):
+            kernels.add_coded_times(self.codes, self.values, theta, eta)
+        self._with_tokens(tokens.add_times, theta, eta)
         return eta
 
     def totals(self, by_row: Array, width: int) -> Array:
         """X' by_row."""
         out = np.zeros(width)
         out[: len(self.dense)] = self.dense @ by_row
-        kernels.add_coded_totals(self.codes, self.values, by_row, out)
+        if len(self.codes):
+            kernels.add_coded_totals(self.codes, self.values, by_row, out)
+        self._with_tokens(tokens.add_totals, by_row, out)
         return out
 
-    def add_half_gram(self, weight: Array, half: Array, threads: int = 1) -> None:
-        """Adds a matrix A with A + A' = X' diag(weight) X."""
+    def add_totals_by(self, slots: Array, by_row: Array, out: Array) -> None:
+        """Adds each row of X, times its `by_row`, to its slot's row of `out`."""
+        kernels.add_totals_by(slots, self.dense, self.codes, self.values, by_row, out)
+        if len(self.tokens):
+            np.add.at(out, (slots.repeat(self.token_counts), self.tokens), by_row.repeat(self.token_counts))
+
+    def times_by(self, slots: Array, table: Array) -> Array:
+        """Each row of X times its slot's row of `table`."""
+        out = np.empty(len(self))
+        kernels.times_by(slots, self.dense, self.codes, self.values, table, out)
+        if len(self.tokens):
+            owners = np.arange(len(self)).repeat(self.token_counts)
+            out += np.bincount(owners, table[slots[owners], self.tokens], len(self))
+        return out
+
+    def add_half_gram(self, weight: Array, half: Array, threads: int = 1, precision: type = np.float64) -> None:
+        """Adds a matrix A with A + A' = X' diag(weight) X. Products of dense columns are taken in `precision`."""
         columns, signed = len(self.dense), weight.min(initial=0) < 0
         # A matrix times its own transpose is half the work, but needs the weights' roots.
         by_row = weight if signed else np.sqrt(weight)
         if columns <= _NARROW and not signed:
-            kernels.add_narrow_products(self.dense, by_row, half)
+            kernels.add_narrow_products(self.dense, by_row, _aligned_tile(columns + 3, precision), half)
         else:
             for span in self._tiles():
-                scaled = self.dense[:, span] * by_row[span]
+                scaled: Array = (self.dense[:, span] * by_row[span]).astype(precision, copy=False)
                 half[:columns, :columns] += 0.5 * (scaled @ (self.dense[:, span] if signed else scaled).T)
-        add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, weight, half)
-        shares = [np.arange(first, len(self.codes), threads) for first in range(min(threads, len(self.codes)))]
-        if len(shares) > 1:
-            with ThreadPoolExecutor(len(shares)) as pool:
-                list(pool.map(add, shares))
-        elif shares:
-            add(shares[0])
+        if len(self.codes):
+            add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, weight, half)
+            _in_threads(lambda share: add(share, threads), threads)
+        self._with_tokens(tokens.add_products, self.dense, self.codes, self.values, weight, half)
 
     def gram(self, weight: Array, width: int) -> Array:
         """X' diag(weight) X. The reducer has the cores to itself, and the sums do not depend on the threads."""
         half = np.zeros((width, width))
-        self.add_half_gram(weight, half, _THREADS if self.codes.size > _WORTH_THREADS else 1)
-        return half + half.T
+        self.add_half_gram(weight, half, self._threads)
+        return symmetric(half)
 
-    def forms(self, matrix: Array) -> Array:
-        """x' M x for each row, for a symmetric M."""
-        columns = len(self.dense)
+    def forms(self, matrix: Array, *, alone: bool = False) -> Array:
+        """x' M x for each row, for a symmetric M. A caller that is `alone` may take every core."""
+        columns, matrix, threads = len(self.dense), np.ascontiguousarray(matrix), self._threads if alone else 1
         corner, out = matrix[:columns, :columns].copy(), np.empty(len(self))
         for span in self._tiles():
             out[span] = np.einsum("ji,ji->i", corner @ self.dense[:, span], self.dense[:, span])
-        kernels.add_coded_forms(self.dense, self.codes, self.values, np.ascontiguousarray(matrix), out)
+        if len(self.codes):
+            add = partial(kernels.add_coded_forms, self.dense, self.codes, self.values, matrix, out)
+            _in_threads(lambda share: add(len(self) * np.array([share, share + 1]) // threads), threads)
+        self._with_tokens(tokens.add_forms, self.dense, self.codes, self.values, matrix, out)
         return out
+
+    @property
+    def _threads(self) -> int:
+        return _THREADS if self.codes.size > _WORTH_THREADS else 1
+
+    def _with_tokens(self, loop: Callable[..., None], *arguments: Array) -> None:
+        if len(self.tokens):
+            loop(self.token_counts, self.tokens, *arguments)
 
     def _tiles(self) -> Iterator[slice]:
         step = max(_TILE_VALUES // len(self.dense), _LEAST_TILE_ROWS)
         return (slice(start, start + step) for start in range(0, len(self), step))
+
+
+def symmetric(half: Array) -> Array:
+    """Makes `half` into half + half'."""
+    kernels.add_transpose(half)
+    return half
+
+
+def _aligned_tile(height: int, dtype: type) -> Array:
+    memory = np.zeros(height * _NARROW_TILE_BYTES + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][: height * _NARROW_TILE_BYTES].view(dtype).reshape(height, -1)
+
+
+def _in_threads(action: Callable[[int], None], threads: int) -> None:
+    if threads == 1:
+        return action(0)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(action, range(threads)))

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -50,15 +51,26 @@ class Expression:
         """The column's name, if the expression is that column and nothing more."""
         return self.tree.column if isinstance(self.tree, Name) else None
 
+    @property
+    def is_tokens(self) -> bool:
+        return isinstance(self.tree, Operation) and self.tree.symbol == "tokens"
+
+    @property
+    def buckets(self) -> Any:
+        """How many a list's tokens are hashed into, if they are."""
+        return dict(self.tree.arguments).get("buckets") if isinstance(self.tree, Operation) else None
+
     def kind(self, columns: Mapping[str, Column]) -> Kind:
         """The kind of its values. Refuses arithmetic on text and times. As a factor, a time is text."""
+        if self.is_tokens:
+            return _tokens_kind(self, columns)
         kind = _kind(self.tree, columns, self.text)
         return Kind.TEXT if kind is Kind.TIME and self.as_factor else kind
 
     def is_categorical(self, columns: Mapping[str, Column]) -> bool:
         node = self.tree.operands[0] if isinstance(self.tree, Operation) and self.tree.symbol == "fill" else self.tree
         stored_so = isinstance(node, Name) and columns[node.column].categorical
-        return self.as_factor or stored_so or self.kind(columns) is Kind.TEXT
+        return self.as_factor or stored_so or self.kind(columns) in (Kind.TEXT, Kind.LIST)
 
     def evaluate(self, batch: Batch) -> Array:
         """One number for each row. NaN marks a row where any step was undefined."""
@@ -72,11 +84,28 @@ class Expression:
         return values.as_labels(values.array_of(self.tree, batch))
 
 
+def _tokens_kind(term: Expression, columns: Mapping[str, Column]) -> Kind:
+    assert isinstance(term.tree, Operation)
+    operand = term.tree.operands[0]
+    if term.as_factor or not isinstance(operand, Name) or columns[operand.column].kind is not Kind.LIST:
+        raise InputError(f"In {term.text!r}, tokens() takes a column of lists, and stands alone. Store one such.")
+    if term.buckets is not None and not (type(term.buckets) is int and term.buckets > 0):
+        raise InputError(f"In {term.text!r}, buckets must be a whole number of 1 or more.")
+    return Kind.LIST
+
+
 def _kind(node: Node, columns: Mapping[str, Column], text: str) -> Kind:
     if isinstance(node, Name):
+        if columns[node.column].kind is Kind.LIST:
+            raise InputError(
+                f"The column {node.column!r} holds lists, so it can only be a term of its own: tokens({node.column}). "
+                f"Or leave it out (after a '.', write '- `{node.column}`')."
+            )
         return columns[node.column].kind
     if not isinstance(node, Operation):
         return _LITERAL_KINDS[type(node)]
+    if node.symbol == "tokens":
+        raise InputError(f"In {text!r}, tokens() must be a term of its own.")
     symbol, kinds = node.symbol, [_kind(operand, columns, text) for operand in node.operands]
     if symbol in tree.ACCEPT_NULLS and not isinstance(node.operands[0], Name):
         raise InputError(f"In {text!r}, {symbol}() takes a column itself, as in log(fill(x, 1)).")

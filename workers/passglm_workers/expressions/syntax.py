@@ -29,6 +29,7 @@ _SETTINGS: dict[str, tuple[str, ...]] = {
     "fill": ("value",),
     "cut": ("bins", "right"),
     "pool": ("min_rows",),
+    "tokens": ("buckets",),
     "poly": ("degree", "raw"),
     "bs": ("df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound"),
     "cr": ("df", "knots", "lower_bound", "upper_bound", "constraints"),

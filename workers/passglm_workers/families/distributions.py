@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from passglm_workers.elementary import exp, log, log1p
 from passglm_workers.families import links
 from passglm_workers.families.base import Constant, Family, Parameter
 from passglm_workers.families.links import (
@@ -37,12 +38,12 @@ class Binomial(Family):
     lowest, highest = 0.0, 1.0
 
     def natural_loss(self, y: Array, xi: Any) -> Array:
-        return np.log1p(np.exp(-np.abs(xi))) + ((xi > 0) - y) * xi
+        return log1p(exp(-np.abs(xi))) + ((xi > 0) - y) * xi
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, constant: float) -> tuple[Any, Any]:
         # Working from the less likely outcome keeps both tails to full precision.
-        odds = np.exp(-np.abs(xi))
+        odds = exp(-np.abs(xi))
         likelier = 1 / (1 + odds)
         rarer = odds * likelier
         side = np.copysign(0.5, xi)
@@ -57,20 +58,20 @@ class Binomial(Family):
     def least_loss(self, y: Array) -> Array:
         if not np.any(y * (1 - y)):  # the usual case needs no logarithms
             return np.zeros_like(y)
-        return -y * np.log(y + _TINY) - (1 - y) * np.log(1 - y + _TINY)
+        return -y * log(y + _TINY) - (1 - y) * log(1 - y + _TINY)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
         if not np.any(y * (1 - y)):
             return 0.0
-        ways = -np.log1p(weight) - special.betaln(1 + weight * y, 1 + weight * (1 - y))
+        ways = -log1p(weight) - special.betaln(1 + weight * y, 1 + weight * (1 - y))
         return ways - weight * self.least_loss(y)
 
     def natural_mean(self, xi: Array) -> Array:
-        return 1 / (1 + np.exp(-xi))
+        return 1 / (1 + exp(-xi))
 
     def natural_of(self, mean: Array) -> Array:
         mean = np.clip(mean, _TINY, 1 - 1e-16)
-        return np.log(mean / (1 - mean))
+        return log(mean / (1 - mean))
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         return _stats().binom.ppf(chance, np.round(weight), mean) / np.round(weight)
@@ -81,13 +82,13 @@ class _LogMean(Family):
     lowest = 0.0
 
     def natural_predictor(self, mean: float) -> float:
-        return float(np.log(mean or 1e-6))
+        return float(log(mean or 1e-6))
 
     def natural_mean(self, xi: Array) -> Array:
-        return np.exp(xi)
+        return exp(xi)
 
     def natural_of(self, mean: Array) -> Array:
-        return np.log(mean + _TINY)
+        return log(mean + _TINY)
 
 
 class Poisson(_LogMean):
@@ -96,18 +97,18 @@ class Poisson(_LogMean):
     canonical = chebyshev_link = "log"
 
     def natural_loss(self, y: Array, xi: Any) -> Array:
-        return np.exp(np.minimum(xi, LARGEST_LOG)) - y * xi
+        return exp(np.minimum(xi, LARGEST_LOG)) - y * xi
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, constant: float) -> tuple[Any, Any]:
-        mean = np.exp(np.minimum(xi, LARGEST_LOG))
+        mean = exp(np.minimum(xi, LARGEST_LOG))
         return y - mean, mean
 
     def natural_information(self, xi: Any) -> Any:
-        return np.exp(np.minimum(xi, LARGEST_LOG))
+        return exp(np.minimum(xi, LARGEST_LOG))
 
     def least_loss(self, y: Array) -> Array:
-        return y - y * np.log(y + _TINY)
+        return y - y * log(y + _TINY)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
         return -weight * _by_count(lambda count: special.gammaln(count + 1) + self.least_loss(count), y)
@@ -128,22 +129,22 @@ class NegativeBinomial(_LogMean):
 
         def rising(count: Array) -> Array:
             """log(Gamma(count + theta) / Gamma(theta) / theta^count), in a form that holds for any theta."""
-            return (count + theta - 0.5) * np.log1p(count / theta) - count + _stirling(count + theta) - _stirling(theta)
+            return (count + theta - 0.5) * log1p(count / theta) - count + _stirling(count + theta) - _stirling(theta)
 
-        spread = np.log1p(self.precision * np.exp(np.minimum(xi, LARGEST_LOG)))
+        spread = log1p(self.precision * exp(np.minimum(xi, LARGEST_LOG)))
         return (y + theta) * spread - y * xi - (rising(y) if np.ndim(theta) else _by_count(rising, y))
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, constant: float) -> tuple[Any, Any]:
-        mean = np.exp(np.minimum(xi, LARGEST_LOG))
+        mean = exp(np.minimum(xi, LARGEST_LOG))
         shrink = 1 / (1 + precision * mean)
         return (y - mean) * shrink, mean * shrink * shrink * (1 + precision * y)
 
     def natural_information(self, xi: Any) -> Any:
-        return 1 / (np.exp(np.minimum(-xi, LARGEST_LOG)) + self.precision)
+        return 1 / (exp(np.minimum(-xi, LARGEST_LOG)) + self.precision)
 
     def least_loss(self, y: Array) -> Array:
-        return _by_count(lambda count: self.natural_loss(count, np.log(count + _TINY)), y)
+        return _by_count(lambda count: self.natural_loss(count, log(count + _TINY)), y)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
         return -weight * _by_count(lambda count: special.gammaln(count + 1), y)
@@ -163,16 +164,16 @@ class Tweedie(_LogMean):
 
     def natural_loss(self, y: Array, xi: Any) -> Array:
         power, xi = self.constant, np.clip(xi, -LARGEST_LOG / 2, LARGEST_LOG / 2)
-        return np.exp((1 - power) * xi) * (y / (power - 1) + np.exp(xi) / (2 - power))
+        return exp((1 - power) * xi) * (y / (power - 1) + exp(xi) / (2 - power))
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, power: float) -> tuple[Any, Any]:
         xi = np.minimum(np.maximum(xi, -LARGEST_LOG / 2), LARGEST_LOG / 2)
-        mean, factor = np.exp(xi), np.exp((1 - power) * xi)
+        mean, factor = exp(xi), exp((1 - power) * xi)
         return factor * (y - mean), factor * ((power - 1) * y + (2 - power) * mean)
 
     def natural_information(self, xi: Any) -> Any:
-        return np.exp(np.minimum((2 - self.constant) * xi, LARGEST_LOG))
+        return exp(np.minimum((2 - self.constant) * xi, LARGEST_LOG))
 
     def least_loss(self, y: Array) -> Array:
         return y ** (2 - self.constant) / ((self.constant - 1) * (2 - self.constant))
@@ -197,24 +198,24 @@ class Gamma(_LogMean):
     parameter = Parameter("shape", 1)
 
     def natural_loss(self, y: Array, xi: Any) -> Array:
-        return y * np.exp(np.minimum(-xi, LARGEST_LOG)) + xi
+        return y * exp(np.minimum(-xi, LARGEST_LOG)) + xi
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, constant: float) -> tuple[Any, Any]:
-        ratio = y * np.exp(np.minimum(-xi, LARGEST_LOG))
+        ratio = y * exp(np.minimum(-xi, LARGEST_LOG))
         return ratio - 1, ratio
 
     def natural_information(self, xi: Any) -> Any:
         return 0 * xi + 1
 
     def least_loss(self, y: Array) -> Array:
-        return 1 + np.log(y)
+        return 1 + log(y)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -np.log(y) - _HALF_LOG_TWO_PI
+        return -log(y) - _HALF_LOG_TWO_PI
 
     def normalizer(self, precision: Array) -> Array:
-        return 0.5 * np.log(precision) - _stirling(precision)
+        return 0.5 * log(precision) - _stirling(precision)
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         return special.gammaincinv(precision, chance) * mean / precision
@@ -229,7 +230,7 @@ class InverseGaussian(Tweedie):
     has_likelihood = True
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -1.5 * np.log(y) - _HALF_LOG_TWO_PI
+        return -1.5 * log(y) - _HALF_LOG_TWO_PI
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         return _stats().invgauss.ppf(chance, mean / precision, scale=precision)
@@ -302,7 +303,7 @@ class Huber(_Robust):
 
     def natural_loss(self, y: Array, xi: Any) -> Array:
         square = ((y - xi) * self.precision) ** 2
-        return square / (1 + np.sqrt(1 + square / _THRESHOLD**2)) - np.log(self.precision)
+        return square / (1 + np.sqrt(1 + square / _THRESHOLD**2)) - log(self.precision)
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, constant: float) -> tuple[Any, Any]:
@@ -311,11 +312,11 @@ class Huber(_Robust):
         return precision * residual * shrink, precision**2 * shrink * shrink * shrink
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -weight * np.log(2 * _THRESHOLD * special.k1e(_THRESHOLD**2))
+        return -weight * log(2 * _THRESHOLD * special.k1e(_THRESHOLD**2))
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         residuals = np.linspace(-25, 25, 10_001)
-        density = np.exp(-self.at(1.0).natural_loss(residuals, 0.0))
+        density = exp(-self.at(1.0).natural_loss(residuals, 0.0))
         return mean + np.interp(chance, (density.cumsum() - density / 2) / density.sum(), residuals) / precision
 
 
@@ -325,7 +326,7 @@ class StudentT(_Robust):
 
     def natural_loss(self, y: Array, xi: Any) -> Array:
         df = self.constant
-        return (df + 1) / 2 * np.log1p(((y - xi) * self.precision) ** 2 / df) - np.log(self.precision)
+        return (df + 1) / 2 * log1p(((y - xi) * self.precision) ** 2 / df) - log(self.precision)
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, df: float) -> tuple[Any, Any]:
@@ -334,7 +335,7 @@ class StudentT(_Robust):
         return (df + 1) * precision * residual * shrink, (df + 1) * precision**2 * shrink * (2 * df * shrink - 1)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -weight * (special.betaln(0.5, self.constant / 2) + 0.5 * np.log(self.constant))
+        return -weight * (special.betaln(0.5, self.constant / 2) + 0.5 * log(self.constant))
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         return mean + special.stdtrit(self.constant, chance) / precision
@@ -362,4 +363,4 @@ def _stirling(x: Any) -> Any:
     """What Stirling's formula leaves out of log Gamma(x). For large x the difference would be all rounding."""
     inverse_square = 1 / np.maximum(x, 1) ** 2
     series = (1 / 12 - inverse_square * (1 / 360 - inverse_square * (1 / 1260 - inverse_square / 1680))) / x
-    return np.where(x > 20, series, special.gammaln(x) - (x - 0.5) * np.log(x) + x - _HALF_LOG_TWO_PI)
+    return np.where(x > 20, series, special.gammaln(x) - (x - 0.5) * log(x) + x - _HALF_LOG_TWO_PI)

@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from passglm_workers.elementary import exp, log, log1p
+
 _HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 # exp stays finite up to here, with room to square it and sum it over a lake.
 LARGEST_LOG = 300.0
@@ -49,14 +51,14 @@ class Power(Link):
     is_restricted = True
 
     def natural(self, eta: Any) -> Any:
-        return np.log(np.where(eta > 0, eta, np.nan)) / self.power
+        return log(np.where(eta > 0, eta, np.nan)) / self.power
 
     def slopes(self, eta: Any, xi: Any) -> tuple[Any, Any]:
         first = 1 / (self.power * eta)
         return first, -first / eta
 
     def predictor(self, xi: Any) -> Any:
-        return np.exp(self.power * xi)
+        return exp(self.power * xi)
 
     def unit(self, eta: Any) -> Any:
         return np.abs(eta) / 2
@@ -64,13 +66,13 @@ class Power(Link):
 
 class LogOfMean(Link):
     def natural(self, eta: Any) -> Any:
-        return np.exp(np.minimum(eta, LARGEST_LOG / 2))
+        return exp(np.minimum(eta, LARGEST_LOG / 2))
 
     def slopes(self, eta: Any, xi: Any) -> tuple[Any, Any]:
         return xi, xi
 
     def predictor(self, xi: Any) -> Any:
-        return np.log(np.maximum(xi, 1e-12))
+        return log(np.maximum(xi, 1e-12))
 
 
 class InverseOfMean(Link):
@@ -94,11 +96,11 @@ class InverseOfMean(Link):
 class Probit(Link):
     def natural(self, eta: Any) -> Any:
         rarer = special.log_ndtr(-np.abs(eta))
-        return np.copysign(np.log1p(-np.exp(rarer)) - rarer, eta)
+        return np.copysign(log1p(-exp(rarer)) - rarer, eta)
 
     def slopes(self, eta: Any, xi: Any) -> tuple[Any, Any]:
-        odds = np.exp(-np.abs(xi))
-        first = np.exp(np.abs(xi) - 0.5 * eta**2 - _HALF_LOG_TWO_PI) * (1 + odds) ** 2
+        odds = exp(-np.abs(xi))
+        first = exp(np.abs(xi) - 0.5 * eta**2 - _HALF_LOG_TWO_PI) * (1 + odds) ** 2
         return first, first * (first * np.copysign((1 - odds) / (1 + odds), eta) - eta)
 
     def predictor(self, xi: Any) -> Any:
@@ -107,26 +109,26 @@ class Probit(Link):
 
 class Cloglog(Link):
     def natural(self, eta: Any) -> Any:
-        rate = np.exp(np.clip(eta, -LARGEST_LOG, LARGEST_LOG / 2))
-        return rate + np.log(-np.expm1(-rate))
+        rate = exp(np.clip(eta, -LARGEST_LOG, LARGEST_LOG / 2))
+        return rate + log(-np.expm1(-rate))
 
     def slopes(self, eta: Any, xi: Any) -> tuple[Any, Any]:
-        rate = np.exp(np.clip(eta, -LARGEST_LOG, LARGEST_LOG / 2))
+        rate = exp(np.clip(eta, -LARGEST_LOG, LARGEST_LOG / 2))
         first = rate / -np.expm1(-rate)
-        return first, first * (1 - first * np.exp(-rate))
+        return first, first * (1 - first * exp(-rate))
 
     def predictor(self, xi: Any) -> Any:
-        return np.log(np.logaddexp(0, xi))
+        return log(np.logaddexp(0, xi))
 
 
 class LogOfProbability(Link):
     is_restricted = True
 
     def natural(self, eta: Any) -> Any:
-        return eta - np.log(-np.expm1(np.where(eta < 0, eta, np.nan)))
+        return eta - log(-np.expm1(np.where(eta < 0, eta, np.nan)))
 
     def slopes(self, eta: Any, xi: Any) -> tuple[Any, Any]:
-        odds = np.exp(xi)
+        odds = exp(xi)
         return 1 + odds, odds * (1 + odds)
 
     def predictor(self, xi: Any) -> Any:

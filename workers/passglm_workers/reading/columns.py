@@ -19,6 +19,8 @@ class Kind(StrEnum):
     REAL = "real"
     TEXT = "text"
     TIME = "time"
+    #: Of text or of integers.
+    LIST = "list"
     OTHER = "other"
 
 
@@ -42,7 +44,9 @@ class Column:
     def of(cls, arrow_type: pa.DataType) -> "Column":
         dictionary = types.is_dictionary(arrow_type)
         kind = _kind(arrow_type.value_type if dictionary else arrow_type)
-        return cls(kind, dictionary or kind is Kind.TEXT, str(arrow_type), dictionary and arrow_type.ordered)
+        return cls(
+            kind, dictionary or kind in (Kind.TEXT, Kind.LIST), str(arrow_type), dictionary and arrow_type.ordered
+        )
 
     @property
     def zone(self) -> str | None:
@@ -61,6 +65,10 @@ def _kind(arrow_type: pa.DataType) -> Kind:
         return Kind.REAL
     if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
         return Kind.TIME
+    if types.is_list(arrow_type) or types.is_large_list(arrow_type) or types.is_fixed_size_list(arrow_type):
+        return (
+            Kind.LIST if Column.of(arrow_type.value_type).kind in (Kind.TEXT, Kind.INTEGER, Kind.EMPTY) else Kind.OTHER
+        )
     return Kind.TEXT if arrow_type in _TEXT_TYPES else Kind.OTHER
 
 

@@ -147,11 +147,20 @@ def _file_batches(piece: Piece, file: File, columns: Mapping[str, Column], batch
 
 
 def leaf_numbers(file: File, metadata: pq.FileMetaData) -> dict[str, int]:
-    """Where each column that is not nested lies in the file."""
-    leaves = map(metadata.schema.column, range(metadata.num_columns))
-    numbers = {leaf.name: number for number, leaf in enumerate(leaves) if leaf.path == leaf.name}
+    """Where each column's values lie in the file. Of the nested columns, that is meant for lists alone."""
+    leaves = list(map(metadata.schema.column, range(metadata.num_columns)))
+    if all(leaf.path == leaf.name for leaf in leaves):
+        numbers = {leaf.name: number for number, leaf in enumerate(leaves)}
+    else:  # a dot in a path may be part of a name
+        schema = metadata.schema.to_arrow_schema()
+        numbers = dict(zip(schema.names, itertools.accumulate(map(_leaves, schema.types), initial=0), strict=False))
     stored = file.stored_names(metadata)
     return numbers if stored is None else {name: numbers[own] for name, own in stored.items() if own in numbers}
+
+
+def _leaves(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaves(kind.field(number).type) for number in range(kind.num_fields)) or 1
 
 
 def _has_plain_text(metadata: pq.FileMetaData, row_groups: Sequence[int], number: int) -> bool:

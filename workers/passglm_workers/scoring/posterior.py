@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import special
 
 from passglm_workers.design.rows import Rows
@@ -17,6 +19,24 @@ _NARROW, _NODES = 0.25, np.polynomial.hermite_e.hermegauss(21)
 _TILE_VALUES = 1 << 20
 
 
+def standard_quantiles(level: float, skewness: Any, kurtosis: Any) -> Array:
+    """The ends of a central interval, in sd from the mean, by Cornish and Fisher's expansion."""
+    z, skewness = special.ndtri(0.5 + level / 2) * np.array([[-1], [1]]), np.clip(skewness, -1, 1)
+    bend = np.clip(kurtosis, -1, 3) * (z**3 - 3 * z) / 24 - skewness**2 * (2 * z**3 - 5 * z) / 36
+    return z + skewness * (z * z - 1) / 6 + bend
+
+
+@dataclass(frozen=True)
+class LevelEffects:
+    """Of the integrated term. After the known levels comes one that stands for any other."""
+
+    keys: pa.Array
+    #: The first four, by levels.
+    cumulants: Array
+    #: Levels by columns.
+    covariance: Array
+
+
 @dataclass(frozen=True)
 class Posterior:
     """Over a design's columns. A row's predictor is Gaussian, unless the row has a column whose draws are not."""
@@ -24,6 +44,7 @@ class Posterior:
     #: At the posterior's median precision.
     family: Family
     mean: Array
+    #: Or for a wide model a root of it, with fewer columns than rows.
     covariance: Array
     skewed: Array
     #: Columns by draws. There are none if no column is skewed.
@@ -31,6 +52,7 @@ class Posterior:
     precision: float
     #: Of the precision's logarithm.
     precision_sd: float
+    levels: LevelEffects | None = None
 
 
 @dataclass(frozen=True)
@@ -42,11 +64,27 @@ class Prediction:
 
     @cached_property
     def link_mean(self) -> Array:
-        return self.rows.times(self.posterior.mean) + self.rows.offset
+        eta = self.rows.times(self.posterior.mean) + self.rows.offset
+        return eta + self._of_level(1) if self.posterior.levels else eta
+
+    def _of_level(self, order: int) -> Array:
+        """A cumulant of what the integrated term adds."""
+        assert self.posterior.levels
+        return self.posterior.levels.cumulants[order - 1, self.rows.level] * self.rows.level_value**order
 
     @cached_property
     def _sd(self) -> Array:
-        return np.sqrt(np.maximum(self.rows.forms(self.posterior.covariance), 0))
+        rows, matrix = self.rows, self.posterior.covariance
+        if matrix.shape[0] == matrix.shape[1]:
+            variance = rows.forms(matrix)
+        else:
+            parts = map(
+                rows.take, np.array_split(np.arange(len(rows)), 1 + len(rows) * matrix.shape[1] // _TILE_VALUES)
+            )
+            variance = np.concatenate([np.square(_times(part, matrix)).sum(1) for part in parts])
+        if levels := self.posterior.levels:
+            variance += self._of_level(2) + 2 * rows.level_value * rows.times_by(rows.level, levels.covariance)
+        return np.sqrt(np.maximum(variance, 0))
 
     @cached_property
     def _reach(self) -> float:
@@ -58,17 +96,20 @@ class Prediction:
         skewed, draws, rows = self.posterior.skewed, self.posterior.draws, self.rows
         if not draws.size:
             return np.empty(0, np.intp), np.empty((3, 0))
-        chosen = np.flatnonzero(skewed[rows.codes].any(0) | skewed[: len(rows.dense)].any())
+        chosen = np.flatnonzero(rows.times_and_norms(1.0 * skewed, 1.0 * skewed)[1])
         # Equal rows are common, and a random projection tells them apart.
-        keys = rows.times(np.random.default_rng(0).normal(size=len(skewed))) + rows.offset
+        keys = rows.times(np.random.default_rng(0).normal(size=len(skewed))) + self.link_mean
         _, first, copy_of = np.unique(keys[chosen], return_index=True, return_inverse=True)
         found, step = np.empty((3, len(first))), max(_TILE_VALUES // draws.shape[1], 1)
         ranks = np.round((0.5 + np.array([-1, 1]) * self.level / 2) * (draws.shape[1] - 1)).astype(int)
         for start in range(0, len(first), step):
-            part = rows.take(chosen[first[start : start + step]])
-            eta = part.dense.T @ draws[: len(part.dense)] + part.offset[:, None]
-            for block, codes in enumerate(part.codes):
-                eta += draws[codes] * part.values[block, :, None] if block < len(part.values) else draws[codes]
+            own = chosen[first[start : start + step]]
+            eta = _times(rows.take(own), draws) + rows.offset[own, None]
+            if self.posterior.levels:  # a level's effect widens the draws, or takes back part of them
+                eta -= eta.mean(1, keepdims=True)
+                spare = (self._sd[own] ** 2 - eta.var(1))[:, None]
+                eta *= np.sqrt(1 + np.minimum(spare, 0) / (eta.var(1, keepdims=True) + 1e-300))
+                eta += self.link_mean[own, None] + np.sqrt(np.maximum(spare, 0)) * normal_scores(draws.shape[1], 0)
             found[2, start : start + step] = self.posterior.family.mean(eta).mean(1)
             eta.sort(axis=1)
             found[:2, start : start + step] = eta[:, ranks].T
@@ -76,7 +117,8 @@ class Prediction:
 
     @cached_property
     def link_bounds(self) -> Array:
-        bounds, (chosen, found) = self.link_mean + np.outer([-self._reach, self._reach], self._sd), self._from_draws
+        shape = [self._of_level(k) / (self._sd**k + 1e-300) for k in (3, 4)] if self.posterior.levels else (0, 0)
+        bounds, (chosen, found) = self.link_mean + self._sd * standard_quantiles(self.level, *shape), self._from_draws
         bounds[:, chosen] = found[:2]
         return bounds
 
@@ -123,3 +165,12 @@ class Prediction:
         chances = special.ndtr(np.outer([-self._reach, self._reach], of_noise))
         wider = precision * np.exp(-of_precision * self._reach * posterior.precision_sd)
         return family.quantile(chances, means, wider, weight)
+
+
+def normal_scores(count: int, seed: int) -> Array:
+    """As if drawn from a standard normal, with no noise in their spread."""
+    return np.random.default_rng(seed).permutation(special.ndtri((np.arange(count) + 0.5) / count))
+
+
+def _times(rows: Rows, matrix: Array) -> Array:
+    return rows.dense.T @ matrix[: len(rows.dense)] + rows.coded(len(matrix)) @ matrix

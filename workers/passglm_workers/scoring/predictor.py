@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from passglm_workers.design.encoding import Encoder, batch_rows
+from passglm_workers.design.factors import places_of
 from passglm_workers.design.layout import Cell, Design, Label, Layout
+from passglm_workers.design.tokens import IGNORED
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.values import OTHER
 from passglm_workers.reading.columns import Batch, Column
@@ -62,7 +64,7 @@ def numbered(arrow: pa.RecordBatch) -> pa.RecordBatch:
 
 
 class KnownLevels(Encoder):
-    most_levels = np.inf
+    is_bounded = False
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__(predictor.design, predictor.layout)
@@ -72,10 +74,16 @@ class KnownLevels(Encoder):
         known = self.layout.positions
         return [known[cell] if cell in known else self._unseen(cell) for cell in cells]
 
+    def places(self, keys: pa.Array) -> Array:
+        assert self._predictor.posterior.levels
+        return places_of(keys, self._predictor.posterior.levels.keys)
+
     def _unseen(self, cell: Cell) -> int:
         (block, labels), choice = cell, self._predictor.unseen
         if self.design.blocks[block].pooled:
             return self.layout.positions[block, ()]
+        if self.design.blocks[block].is_listed:
+            return IGNORED
         if choice == "null":
             return self.layout.width
         triples = list(zip(self.design.blocks[block].factors, labels, self._predictor.levels[block], strict=True))

@@ -7,8 +7,9 @@ import numpy as np
 
 from passglm_workers.design.encoding import Encoder
 from passglm_workers.design.layout import Design, Layout, padded
-from passglm_workers.design.rows import Rows
+from passglm_workers.design.rows import Rows, symmetric
 from passglm_workers.families import Family
+from passglm_workers.levels.sums import LevelGuide
 from passglm_workers.reading.shards import Shard
 from passglm_workers.runtime import Array, numerics
 from passglm_workers.summaries.further import Further
@@ -37,16 +38,14 @@ class Guide:
     #: Leverage along these directions, which no single column shows, counts too.
     focus: tuple[Array, ...]
     quota: Quota
+    #: Of the products of dense columns. Their sums are always in float64.
+    precision: type = np.float64
+    levels: LevelGuide | None = None
 
 
 @numerics()
 def summarize(shard: Shard, design: Design, guide: Guide, seed: Sequence[int]) -> Summary:
-    encoder = Encoder(design, guide.layout)
-    expansion = Expansion(design, guide, seed)
-    for batch in encoder.usable_batches(shard):
-        expansion.add(encoder.encode(batch), encoder.layout, encoder.last_read)
-    summary = expansion.summary()
-    return replace(summary, tally=replace(summary.tally, dropped=encoder.dropped))
+    return Expansion(design, guide, seed).read(shard, Encoder(design, guide.layout))
 
 
 def expand(batches: Iterable[Rows], design: Design, guide: Guide, seed: Sequence[int]) -> Summary:
@@ -63,12 +62,20 @@ def expand(batches: Iterable[Rows], design: Design, guide: Guide, seed: Sequence
 
 
 class Expansion:
+    holds_rows = True
+
     def __init__(self, design: Design, guide: Guide, seed: Sequence[int]) -> None:
         self._guide, self._layout, self._rng = guide, guide.layout, np.random.default_rng(seed)
         width = guide.layout.width
         self._tally, self._further = Tally.empty(width), Further.zero(guide.family, guide.level, width)
         self._loss, self._score, self._half_curvature = 0.0, np.zeros(width), np.zeros((width, width))
         self._witnesses = [Witnesses.none(design)]
+
+    def read(self, shard: Shard, encoder: Encoder) -> Summary:
+        for batch in encoder.usable_batches(shard):
+            self.add(encoder.encode(batch), encoder.layout, encoder.last_read)
+        summary = self.summary()
+        return replace(summary, tally=replace(summary.tally, dropped=encoder.dropped))
 
     def add(self, rows: Rows, layout: Layout, read: int) -> None:
         """`read` counts the rows that were dropped as well, whose share of the witnesses goes to the others."""
@@ -86,7 +93,7 @@ class Expansion:
             outside, unit = np.flatnonzero(np.isnan(family.link.natural(eta))), family.unit(eta)
             leverage += np.nan_to_num(self._guide.quota.held_leverage * (_NEAR_THE_END * unit.mean() / unit) ** 2)
             leverage[outside], eta[outside] = 1e300, family.predictor(0.5)
-        terms = Terms(family, rows.response, eta, family.baseline(rows.response))
+        terms = self._terms(rows, eta, leverage)
         held = self._keep_witnesses(rows, terms, leverage, outside, self._guide.quota.times(read / len(rows)))
 
         skipped = np.union1d(held, outside)
@@ -94,11 +101,14 @@ class Expansion:
         weight[skipped] = 0
         self._loss += float(terms.loss @ weight)
         self._score += rows.totals(terms.score * weight, width)
-        rows.add_half_gram(terms.curvature * weight, self._half_curvature)
+        rows.add_half_gram(terms.curvature * weight, self._half_curvature, precision=self._guide.precision)
         further = self._further.plus(replace(rows, weight=weight), terms, skipped)
         self._further = replace(further, outside=further.outside + len(skipped) - len(held))
         if further.information is not None:
-            rows.add_half_gram(terms.information * weight, further.information)
+            rows.add_half_gram(terms.information * weight, further.information, precision=self._guide.precision)
+
+    def _terms(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
+        return Terms(self._guide.family, rows.response, eta, self._guide.family.baseline(rows.response))
 
     def _keep_witnesses(self, rows: Rows, terms: Terms, leverage: Array, outside: Array, quota: Quota) -> Array:
         """Returns the held rows."""
@@ -114,6 +124,7 @@ class Expansion:
         kept = np.concatenate([held, drawn])
         chances = np.concatenate([np.ones(len(held)), probability])
         centres = np.where(np.isin(kept, outside), np.nan, terms.eta[kept])
+        held = held[: len(held) * self.holds_rows]
         self._witnesses.append(Witnesses(rows.take(kept), chances, centres, np.arange(len(kept)) < len(held)))
         return held
 
@@ -129,7 +140,7 @@ class Expansion:
 
     def summary(self) -> Summary:
         centre = padded(self._guide.centre, self._layout.width)
-        polynomial = Polynomial(centre, self._loss, self._score, self._half_curvature + self._half_curvature.T)
+        polynomial = Polynomial(centre, self._loss, self._score, symmetric(self._half_curvature))
         further, half = self._further, self._further.information
-        further = further if half is None else replace(further, information=half + half.T)
+        further = further if half is None else replace(further, information=symmetric(half))
         return Summary(self._layout, self._tally, polynomial, further, Witnesses.joined(self._witnesses))

@@ -12,6 +12,7 @@ from passglm_workers.design.encoding import Dropped
 from passglm_workers.design.layout import Design, Layout, padded
 from passglm_workers.design.rows import Rows
 from passglm_workers.families import Family
+from passglm_workers.levels.sums import LevelSums, add_levels
 from passglm_workers.runtime import Array, numerics
 from passglm_workers.summaries.further import Further
 from passglm_workers.summaries.polynomial import Polynomial, spread
@@ -110,7 +111,7 @@ class Witnesses:
     @classmethod
     def none(cls, design: Design) -> "Witnesses":
         dense, values = np.empty((1 + len(design.numerics), 0)), np.empty((design.valued_blocks, 0))
-        return cls.holding(Rows(dense, np.empty((len(design.blocks), 0), np.uint32), values, *np.empty((3, 0))))
+        return cls.holding(Rows(dense, np.empty((design.coded_blocks, 0), np.uint32), values, *np.empty((3, 0))))
 
     @classmethod
     def joined(cls, parts: Sequence["Witnesses"]) -> "Witnesses":
@@ -118,6 +119,9 @@ class Witnesses:
             np.concatenate([getattr(part, name) for part in parts]) for name in ("probability", "centre", "held")
         )
         return cls(Rows.joined([part.rows for part in parts]), *vectors)
+
+    def with_levels(self, places: Array) -> "Witnesses":
+        return replace(self, rows=replace(self.rows, level=places[self.rows.level]))
 
     def thinned(self, share: float, rng: np.random.Generator) -> "Witnesses":
         """Every held row, and `share` of the others, which then stand for more."""
@@ -133,6 +137,7 @@ class Summary:
     polynomial: Polynomial
     further: Further
     witnesses: Witnesses
+    levels: LevelSums | None = None
 
     @classmethod
     def holding(cls, rows: Rows, layout: Layout, family: Family, dropped: Dropped) -> "Summary":
@@ -147,13 +152,14 @@ class Summary:
         positions = self.layout.within(wider)
         tally, further = self.tally.renumbered(positions, wider.width), self.further.renumbered(positions, wider.width)
         witnesses = replace(self.witnesses, rows=self.witnesses.rows.renumbered(positions))
-        return Summary(wider, tally, self.polynomial.renumbered(positions, wider.width), further, witnesses)
+        levels = self.levels and self.levels.renumbered(positions, wider.width)
+        return Summary(wider, tally, self.polynomial.renumbered(positions, wider.width), further, witnesses, levels)
 
     @property
     def used_columns(self) -> Array:
         """A mask of the dense columns, and of the cells that have rows."""
         used = (self.tally.squares > 0) | (self.layout.block_of < 0)
-        used[self.witnesses.rows.codes] = True
+        used[self.witnesses.rows.cells] = True
         return used
 
     def only(self, used: Array) -> "Summary":
@@ -168,7 +174,15 @@ class Summary:
             Polynomial(old.centre[used], old.loss, old.score[used], old.curvature[square]),
             replace(further, cross=further.cross[used], information=information),
             replace(self.witnesses, rows=self.witnesses.rows.renumbered(used.cumsum(dtype=np.uint32) - 1)),
+            self.levels and replace(self.levels, cross=self.levels.cross.compress(used, axis=1)),
         )
+
+    def without_empty_levels(self) -> "Summary":
+        """Of the integrated term."""
+        if self.levels is None or (used := self.levels.totals[:, 0] > 0).all():
+            return self
+        witnesses = self.witnesses.with_levels(used.cumsum(dtype=np.uint32) - 1)
+        return replace(self, witnesses=witnesses, levels=self.levels.take(np.flatnonzero(used)))
 
 
 @numerics()
@@ -176,10 +190,15 @@ def merge(design: Design, *summaries: Summary) -> Summary:
     """The summary of all their rows. Columns are matched by label."""
     layout = summaries[0].layout.including((cell for summary in summaries for cell in summary.layout.cells), design)
     aligned = [summary.within(layout) for summary in summaries]
+    witnesses, levels = [summary.witnesses for summary in aligned], None
+    if parts := [summary.levels for summary in aligned if summary.levels]:
+        levels, places = add_levels(design, parts)
+        witnesses = [each.with_levels(own) for each, own in zip(witnesses, places, strict=True)]
     return Summary(
         layout,
         reduce(add, (summary.tally for summary in aligned)),
         reduce(add, (summary.polynomial for summary in aligned)),
         reduce(add, (summary.further for summary in aligned)),
-        Witnesses.joined([summary.witnesses for summary in aligned]),
+        Witnesses.joined(witnesses),
+        levels,
     )

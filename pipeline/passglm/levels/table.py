@@ -1,0 +1,66 @@
+"""Each level's posterior, from its integrals over the draws of all else."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import spsolve
+
+from passglm.levels.reducer import Integrated
+from passglm_workers.design.factors import labels_of
+from passglm_workers.design.layout import Design
+from passglm_workers.runtime import Array
+from passglm_workers.scoring.posterior import standard_quantiles
+
+# The draws are taken in so many bins of the scale. Within one, an effect is linear in the coefficients.
+_BINS = 5
+
+
+@dataclass(frozen=True)
+class LevelTable:
+    """In the order of the labels."""
+
+    rows: list[dict[str, Any]]
+    #: `level_loadings` says how each effect follows the coefficients and the other effects. `level_rest` has the
+    #: variance, third and fourth cumulant of what is left.
+    arrays: dict[str, Array]
+
+
+def level_table(found: Integrated, design: Design, draws: Array) -> LevelTable:
+    assert design.integrated
+    coding, marginal, prior = found.laplace.mode.point.objective.coding, found.given.marginal, found.laplace.mode.prior
+    count = len(prior.all_scales) + bool(prior.parameter)
+    own, parameters, effects = np.split(draws.reshape(-1, draws.shape[2]).T, [coding.fixed, coding.fixed + count])
+    to_design = coding.basis @ spsolve(coding.to_user.tocsc(), np.eye(len(coding))).reshape(len(coding), -1)
+    thetas = to_design @ np.vstack([own, effects])
+    scales, noise = parameters[len(prior.scales)], parameters[-1] if prior.parameter else np.ones(thetas.shape[1])
+    bins = np.array_split(np.argsort(scales), _BINS)
+    centres = np.array([thetas[:, each].mean(1) for each in bins])
+    parts = [
+        replace(
+            found.given,
+            theta=centre,
+            scale=float(np.sqrt(np.mean(scales[each] ** 2))),
+            dispersion=float(np.mean(noise[each] ** 2)),
+        ).levels
+        for centre, each in zip(centres, bins, strict=True)
+    ]
+    means, variances, thirds, fourths, shrinkages = (
+        np.array([getattr(part, name) for part in parts])
+        for name in ("mean", "variance", "third", "fourth", "shrinkage")
+    )
+    loadings, mean = marginal.means * -shrinkages.mean(0)[:, None], means.mean(0)
+    apart = means - mean - (centres - centres.mean(0)) @ loadings.T
+    rest, third = (variances + apart**2).mean(0), (thirds + apart * (3 * variances + apart**2)).mean(0)
+    fourth = (fourths + 4 * thirds * apart + 3 * (variances + apart**2) ** 2 - 2 * apart**4).mean(0) - 3 * rest**2
+    sd = np.sqrt(rest + np.maximum(np.einsum("ij,ij->i", loadings @ np.atleast_2d(np.cov(thetas)), loadings), 0))
+    bounds = mean + sd * standard_quantiles(0.9, third / sd**3, fourth / sd**4)
+
+    labels = labels_of(marginal.sums.keys, [factor.kind(design.columns) for factor in design.integrated.factors])
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    rows = [
+        {"level": list(labels[k]), "mean": a, "sd": b, "q05": c, "q95": d, "ess": None, "rhat": None}
+        for k, a, b, c, d in zip(order, *np.vstack([mean, sd, bounds])[:, order].tolist(), strict=True)
+    ]
+    arrays = {"level_loadings": loadings[order] @ to_design, "level_rest": np.array([rest, third, fourth])[:, order]}
+    return LevelTable(rows, arrays)

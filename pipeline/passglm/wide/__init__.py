@@ -1,0 +1,1 @@
+"""Models of more than 5,000 coefficients."""

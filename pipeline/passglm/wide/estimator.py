@@ -1,0 +1,121 @@
+"""From a lake to the fit of a wide model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from passglm.driver.job import Job, Randomness
+from passglm.executor import thread_count
+from passglm.lake.plan import plan_shards
+from passglm.model.checks import no_rows_left, require_fitting
+from passglm.model.coding import Coding, build_coding
+from passglm.model.formula import INTERCEPT
+from passglm.model.groups import PLAIN_FAMILIES, is_plain
+from passglm.model.priors import Prior, build_prior, parse_priors
+from passglm.reducer.errors import overdispersion
+from passglm.reducer.parameter import refuse_constant_response
+from passglm.results.assemble import assemble
+from passglm.results.estimate import Estimate, akaike
+from passglm.results.fit import Fit
+from passglm.sampling.sampler import sample_thinned
+from passglm.wide.climb import Climb
+from passglm.wide.posterior import WideTarget
+from passglm_workers.design.layout import MAX_COEFFICIENTS, NARROW_COEFFICIENTS
+from passglm_workers.errors import InputError, listed
+from passglm_workers.runtime import Array, on_cores
+from passglm_workers.wide import Census, add_censuses, take_census
+
+# The sample sets the columns' shifts and scales, and no more.
+_SAMPLED_ROWS = 20_000
+# A joint test factors its term's covariance, so a larger term has none.
+_MOST_TESTED = 1_000
+# No column's variance counts for more than that of this precision.
+_LEAST_PRECISION = 0.1
+
+
+@dataclass(frozen=True)
+class WideEstimate(Estimate):
+    """It has no covariance, but a root of the working coefficients' one."""
+
+    whitening: Array | None = None
+
+    def _rooted(self, numbers: Sequence[int]) -> Array:
+        assert self.whitening is not None
+        rows = self.coding.to_user[np.asarray(numbers)]
+        used = np.unique(rows.indices)
+        return rows[:, used] @ self.whitening[used]
+
+    @cached_property
+    def se(self) -> Array:
+        chunks = np.array_split(np.arange(len(self.mode)), 1 + len(self.mode) // _MOST_TESTED)
+        return np.concatenate([np.linalg.norm(self._rooted(each.tolist()), axis=1) for each in chunks])
+
+    def covariance_of(self, numbers: Sequence[int]) -> Array | None:
+        return (rooted := self._rooted(numbers)) @ rooted.T if len(numbers) <= _MOST_TESTED else None
+
+
+def fit_wide(job: Job) -> Fit:
+    design, family, options = job.design, job.design.family, job.options
+    _require_supported(job)
+    layout = job.reader.sampled_rows(_SAMPLED_ROWS, job.seed(Randomness.SAMPLE))[1]
+    shards = plan_shards(job.lake.row_groups, MAX_COEFFICIENTS**2)
+    census: Census = job.reader.sum(shards, take_census, lambda _: (design, layout), add_censuses, design)
+    if not (tally := census.tally).rows:
+        raise no_rows_left(tally.dropped)
+    coding, parameter = build_coding(job.model, census.layout), family.parameter.name if family.parameter else None
+    require_fitting(options, job.model, coding, tally, parameter)
+    refuse_constant_response(tally, design)
+    prior = build_prior(parse_priors(options.priors), coding, tally, family, parameter)
+    _refuse_separated_levels(census, coding, prior, job)
+
+    climb = Climb(job, census, coding, prior)
+    mode = climb.to_mode()
+    precisions = np.maximum(coding.basis @ prior.root.power(2).sum(0), _LEAST_PRECISION)
+    last = climb.read(mode, variances=1 / (climb.diagonal + precisions))
+    job.progress.show("sampling")
+    with on_cores(thread_count(remote=False)):
+        whitening = climb.curvature.whitening
+    left, further = coding.to_user @ climb.curvature.solve(climb.gradient(last)), last.sums.further
+    deviance, null = 2 * last.sums.loss, 2 * further.null.at(np.array([climb.level])).loss
+    aic = akaike(family, further.log_constant, last.sums.loss, deviance, len(coding), tally)
+    found = coding.to_user @ mode, np.empty(0), deviance, climb.dispersion
+    estimate = WideEstimate(coding, prior, tally, *found, None, null, aic, whitening)
+    target, rng = WideTarget(estimate, climb, last), np.random.default_rng(job.seed(Randomness.DRAWS))
+    del climb  # and its factor
+    draws = sample_thinned(target, options.draws, rng, job.local)
+    details = {"passes": job.reader.passes, "chains": {}, "ranges": job.reader.ranges}
+    estimate = replace(estimate, error_sd=float(np.abs(left / estimate.se).max()))
+    warnings = overdispersion(family, further.pearson, tally, coding)
+    return assemble(options, job.lake, job.model, estimate, draws, details, warnings)
+
+
+def _require_supported(job: Job) -> None:
+    family, requests = job.design.family, parse_priors(job.options.priors)
+    own = (each for name, each in requests.items() if not (family.parameter and name == family.parameter.name))
+    needs = {
+        PLAIN_FAMILIES: is_plain(family),
+        "model errors": job.options.errors == "model",
+        "normal or flat priors": all(each.name in ("normal", "flat") for each in own),
+        "an intercept": job.model.terms[0].name == INTERCEPT,
+    }
+    for need, is_met in needs.items():
+        if not is_met:
+            raise InputError(
+                f"The model has more than {NARROW_COEFFICIENTS:,} coefficients, and one so wide needs {need}. Change "
+                "that, or shrink it: pool() rare levels, hash tokens into fewer buckets, or leave a term out."
+            )
+
+
+def _refuse_separated_levels(census: Census, coding: Coding, prior: Prior, job: Job) -> None:
+    """It would take the climb many passes to show that they have no mode."""
+    family, coded = job.design.family, coding.basis.T
+    responses, rows = coded @ census.responses, coded @ census.tally.sums
+    at_an_end = (responses == family.lowest * rows) | (responses == family.highest * rows)
+    flat = prior.root.power(2).sum(0) == 0
+    if names := [coding.names[k] for k in np.flatnonzero(coding.indicator & flat & at_an_end & (rows > 0))]:
+        raise InputError(
+            f"Separation: {job.design.response_text!r} is the same in every row of {listed(names)}, so under a flat "
+            "prior there is no finite estimate. Use the default prior."
+        )

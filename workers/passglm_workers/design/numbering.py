@@ -1,0 +1,76 @@
+"""Gives each row the number of its label. Python sees a label only the first time that it is met."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from passglm_workers.reading.columns import Kind, dictionary, numbers
+from passglm_workers.runtime import Array, kernel
+
+_UNKNOWN = 2**32 - 1
+# A fit has fewer labels than this. Only unseen ones, in rows to predict for, can be more.
+_MOST_REMEMBERED = 100_000
+_WHOLE = 2.0**62
+
+#: Gives the numbers of some distinct labels.
+Naming = Callable[[pa.Array], Array | list[int]]
+
+
+class Numbering:
+    """One that does not remember asks for the numbers of each new dictionary's labels, as far as rows use them."""
+
+    def __init__(self, *, remembers: bool = True) -> None:
+        self._most = _MOST_REMEMBERED * remembers
+        self._seen, self._numbers = pa.nulls(0), np.empty(0, np.uint32)
+        self._entries, self._table = pa.nulls(0), np.empty(0, np.uint32)
+
+    def __call__(self, array: pa.Array, naming: Naming, out: Array | None = None) -> Array:
+        encoded, out = dictionary(array), np.empty(len(array), np.uint32) if out is None else out
+        indices, entries = numbers(encoded.indices), encoded.dictionary
+        if not entries.equals(self._entries):  # the batches of a row group share theirs
+            if entries.type != self._seen.type or len(self._seen) >= self._most:
+                self._seen, self._numbers = entries[:0], np.empty(0, np.uint32)
+            self._entries, self._table = entries, np.full(len(entries), _UNKNOWN, np.uint32)
+            if len(self._seen):
+                places = numbers(pc.index_in(entries, self._seen).fill_null(len(self._seen)))
+                self._table = np.append(self._numbers, np.uint32(_UNKNOWN))[places]
+        if _look_up(indices, self._table, out) == _UNKNOWN:
+            new = np.zeros(len(entries), bool)
+            _mark(indices, new)
+            new &= self._table == _UNKNOWN
+            labels = entries.filter(new)
+            self._table[new] = naming(labels)
+            self._seen = pa.concat_arrays([self._seen, labels])
+            self._numbers = np.concatenate([self._numbers, self._table[new]])
+            _look_up(indices, self._table, out)
+        return out
+
+
+def as_text(labels: pa.Array, kind: Kind) -> pa.Array:
+    """The same for a label however a file stores it. A whole number has no point."""
+    labels = labels.cast(pa.int8()) if pa.types.is_boolean(labels.type) else labels
+    if kind is not Kind.REAL and not pa.types.is_floating(labels.type):
+        return labels.cast(pa.large_string())
+    values = numbers(labels.cast(pa.string()).cast(pa.float64()) if pa.types.is_float32(labels.type) else labels)
+    whole = (values == np.floor(values)) & (np.abs(values) < _WHOLE)
+    both = np.where(whole, values, 0).astype(np.int64), values.astype(np.float64)
+    return pc.if_else(whole, *(pa.array(each).cast(pa.large_string()) for each in both))
+
+
+@kernel
+def _mark(indices: Array, used: Array) -> None:
+    for i in range(len(indices)):
+        used[np.uint64(indices[i])] = True
+
+
+@kernel
+def _look_up(indices: Array, table: Array, out: Array) -> int:
+    """Returns the largest number."""
+    largest = np.uint32(0)
+    for i in range(len(out)):
+        out[i] = table[np.uint64(indices[i])]
+    for i in range(len(out)):
+        largest = max(largest, out[i])
+    return int(largest)

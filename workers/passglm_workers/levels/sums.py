@@ -1,0 +1,122 @@
+"""Where each level of the integrated term is expanded, and what its rows add up to there.
+
+A level's likelihood in its own effect can be far from a parabola. So besides its score and curvature it has a curve:
+its score at Chebyshev nodes around its centre.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from passglm_workers.design.factors import NO_LEVELS, with_levels
+from passglm_workers.design.kernels import add_rows
+from passglm_workers.design.layout import Design
+from passglm_workers.families import Family
+from passglm_workers.runtime import Array
+
+#: The numbers of nodes that a curve can have.
+TIERS = np.array([3, 5, 9, 15, 27, 45])
+# The nodes reach this many sd, and at least this far in the linear predictor.
+_SPAN, _LEAST_REACH = 4.5, 0.25
+# Before anything is known of the levels.
+_FIRST_REACH = 2.7
+# The largest of a slope's values, over their root mean square.
+_PEAK = 2.5
+# Minus the logarithm of a curve's error, for each row.
+_DIGITS = 12.0
+
+
+class Spots(NamedTuple):
+    """For each level. A row's slopes are averaged over three points, which have the moments of its level's effect."""
+
+    centre: Array
+    below: Array
+    above: Array
+    share_below: Array
+    share_above: Array
+    reach: Array
+    tier: Array
+
+    @classmethod
+    def of(
+        cls, family: Family, slope: Array | None, centre: Array, sd: Array, skewness: Array, reach: Array
+    ) -> "Spots":
+        """`slope` is the root mean square of what multiplies the effect, and `reach` is added to the usual."""
+        unit, skewness = (
+            np.ones(1) if slope is None else 1 / np.where(slope > 0, slope, 1),
+            np.clip(skewness, -1.5, 1.5),
+        )
+        below, above = skewness / 2 + np.outer([-1, 1], np.sqrt(3 + 0.75 * skewness**2))
+        reach = reach + np.maximum(_SPAN * sd, _LEAST_REACH * unit)
+        # The score's nearest pole sets how fast the error falls. It is at pi i for a logit, and else half as far.
+        pole = np.pi / (reach / unit * (1 if slope is None else _PEAK) * (1 if family.link.is_natural else 2))
+        tier = np.searchsorted(TIERS, _DIGITS / np.arcsinh(pole)).clip(1, len(TIERS) - 1) * (not family.quadratic)
+        shares = 1 / (below * (below - above)), 1 / (above * (above - below))
+        return cls(centre, sd * below, sd * above, *shares, reach, tier)
+
+    def take(self, levels: Array) -> "Spots":
+        """The last stands for any that follow it."""
+        return Spots(*(each.take(levels, mode="clip") for each in self))
+
+
+@dataclass(frozen=True)
+class LevelGuide:
+    keys: pa.Array
+    #: With one more, for any level that is new.
+    spots: Spots
+
+    @classmethod
+    def first(cls, family: Family, slope: float | None) -> "LevelGuide":
+        reach = np.array([(_FIRST_REACH - _LEAST_REACH) / (slope or 1)])
+        slopes, zero = None if slope is None else np.array([slope]), np.zeros(1)
+        return cls(NO_LEVELS, Spots.of(family, slopes, zero, zero, zero, reach))
+
+
+@dataclass(frozen=True)
+class LevelSums:
+    """They add only under one guide. Every array has a row for each level."""
+
+    keys: pa.Array
+    #: Its rows, the squares of their slopes' values, and its score and curvature.
+    totals: Array
+    curves: Array
+    #: The curvature between its effect and each column.
+    cross: Array
+
+    @classmethod
+    def zero(cls, keys: pa.Array, room: int, nodes: int, width: int) -> "LevelSums":
+        return cls(keys, np.zeros((room, 4)), np.zeros((room, nodes)), np.zeros((room, width)))
+
+    @property
+    def tables(self) -> tuple[Array, Array, Array]:
+        return self.totals, self.curves, self.cross
+
+    def take(self, levels: Array) -> "LevelSums":
+        return LevelSums(self.keys.take(levels), *(each[levels] for each in self.tables))
+
+    def renumbered(self, positions: Array, width: int) -> "LevelSums":
+        cross = np.zeros((len(self.cross), width))
+        cross[:, positions] = self.cross
+        return replace(self, cross=cross)
+
+
+def add_levels(design: Design, parts: Sequence[LevelSums]) -> tuple[LevelSums, list[Array]]:
+    """Their sum, and where each part's levels lie in it."""
+    keys, places = parts[0].keys, [np.arange(len(parts[0].keys))]
+    for part in parts[1:]:
+        keys, own = with_levels(keys, part.keys, design)
+        places.append(own)
+    total = LevelSums.zero(keys, len(keys), parts[0].curves.shape[1], parts[0].cross.shape[1])
+    for part, own in zip(parts, places, strict=True):
+        for source, target in zip(part.tables, total.tables, strict=True):
+            add_rows(source, np.arange(len(own)), own.astype(np.intp), target)
+    return total, [own.astype(np.uint32) for own in places]
+
+
+@functools.cache
+def nodes_of(count: int) -> Array:
+    return np.polynomial.chebyshev.chebpts1(count)
