@@ -36,11 +36,10 @@ def test_it_agrees_with_an_exact_fit(family, link, forced):
     fit = passglm.fit(formula, frame, family=family, link=link, weights="w")
     ours, theirs = (pd.concat([each.coefficients, each.parameters]) for each in (fit, exact))
     apart = (ours - theirs).abs().div(theirs["sd"], axis=0).max()
-    print(apart, fit.passes, (ours["sd"] / theirs["sd"] - 1).abs().max())
     assert max(apart["mode"], fit.error_sd) < 0.05
     assert (ours["se"] / theirs["se"] - 1).abs().max() < 0.02
-    assert apart["mean"] < 0.35
-    assert (ours["sd"] / theirs["sd"] - 1).abs().max() < 0.25
+    assert apart["mean"] < 0.3
+    assert (ours["sd"] / theirs["sd"] - 1).abs().max() < 0.2
     assert (fit.deviance, fit.null_deviance, fit.aic) == pytest.approx(
         (exact.deviance, exact.null_deviance, exact.aic), rel=1e-5
     )

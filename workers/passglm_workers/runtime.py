@@ -1,8 +1,10 @@
 """How numerical code runs: compiled and cached, on one BLAS thread, and able to stop."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -15,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+#: For the reducer's own loops, which run while no task does.
+CORES = min(os.cpu_count() or 1, 8)
 # Reordered sums let loops vectorize. The flags that assume away NaN and infinity stay off.
 _FAST_MATH = {"reassoc", "contract"}
 
@@ -33,6 +37,13 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
 def kernel(function: Function) -> Function:
     """Compile without the GIL. The cache misses edits in other files, so a kernel calls only its file's kernels."""
     return cached(functools.partial(numba.njit, nogil=True, fastmath=_FAST_MATH, error_model="numpy"), function)
+
+
+def in_threads(action: Callable[[int], None], threads: int) -> None:
+    if threads == 1:
+        return action(0)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(action, range(threads)))
 
 
 class _BlasLimit:

@@ -21,6 +21,8 @@ _NEGLIGIBLE = 1e-9
 # Of a row's predictor. Past it, a tilt would overshoot.
 _MOST_VARIANCE = 2.0
 _DIFFERENCE = 0.05
+#: A level with more variance than this has a curve: its rows' score once their predictors move by each of the nodes.
+CURVED_VARIANCE, NODES = 1 / 100, 0.3 * np.sinh(np.arange(-4.2, 4.3, 0.4))
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Sums:
     drift: float
     #: The lower triangle of the expected information, row by row, or nothing.
     triangle: Array
-    #: For each column, the loss's third derivative and the tilt that all of those give it; or nothing.
+    #: For each column: the tilt that all rows give it, the part of that from its own variance, and its curve.
     skewness: Array
 
 
@@ -79,7 +81,7 @@ def exact_sums(shard: Shard, probe: Probe) -> Sums:
     loss, score, further, drift = 0.0, np.zeros(width), Further.zero(family, probe.level, 0), 0.0
     half, skewness = (
         np.zeros((width * (probe.earlier is None),) * 2),
-        np.zeros((2 * (probe.variances is not None), width)),
+        np.zeros(((2 + len(NODES)) * (probe.variances is not None), width)),
     )
     for rows in map(encoder.encode, encoder.usable_batches(shard)):
         terms = Terms(family, rows.response, rows.times(probe.theta) + rows.offset, family.baseline(rows.response))
@@ -99,9 +101,14 @@ def exact_sums(shard: Shard, probe: Probe) -> Sums:
 
 def _skewness(rows: Rows, terms: Terms, variances: Array) -> Array:
     below, above = (terms.family.slopes(rows.response, terms.eta + side * _DIFFERENCE)[1] for side in (-1, 1))
-    third = rows.weight * (above - below) / (2 * _DIFFERENCE)
-    tilt = -0.5 * third * np.minimum(rows.times_and_norms(variances, variances)[1], _MOST_VARIANCE)
-    return np.array([rows.totals(each, len(variances)) for each in (third, tilt)])
+    variance, width = rows.times_and_norms(variances, variances)[1], len(variances)
+    tilt = rows.weight * (below - above) / (4 * _DIFFERENCE) * np.minimum(1, _MOST_VARIANCE / variance)
+    is_curved = (variances > CURVED_VARIANCE) * (np.arange(width) >= len(rows.dense)) * 1.0
+    chosen = np.flatnonzero(rows.times(is_curved))
+    own, eta = rows.take(chosen), terms.eta[chosen]
+    changes = (own.weight * (terms.family.slopes(own.response, eta + node)[0] - terms.score[chosen]) for node in NODES)
+    tilts = rows.totals(tilt * variance, width), rows.totals(tilt, width) * variances
+    return np.array([*tilts, *(own.totals(each, width) for each in changes)])
 
 
 def add_sums(_: None, *parts: Sums) -> Sums:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev, hermite_e
 
-from passglm_workers.levels.sums import TIERS, LevelSums, Spots, nodes_of
-from passglm_workers.runtime import Array, kernel
+from passglm_workers.families import Family
+from passglm_workers.levels.sums import TIERS, LevelSums, Spots, curves_of, nodes_of
+from passglm_workers.runtime import CORES, Array, in_threads, kernel
 
 _POINTS = TIERS + 2
 # For each tier, its quadrature's nodes and the logarithms of their weights under a flat measure.
@@ -17,6 +18,7 @@ for _tier, _count in enumerate(_POINTS):
     _NODES[_tier, :_count], _LOG_WEIGHTS[_tier, :_count] = _nodes, np.log(_weights / _weights.sum()) + _nodes**2 / 2
 # Of the sd that the best known level has without its prior. A smaller scale is as good as 0, and all rounding.
 _LEAST_SCALE = 1e-3
+_WORTH_THREADS = 5_000
 
 
 @dataclass(frozen=True)
@@ -46,28 +48,32 @@ class Integrals:
 class Curves:
     """The levels' log-likelihoods, as Chebyshev series in their distances from their centres."""
 
-    def __init__(self, sums: LevelSums, spots: Spots) -> None:
+    def __init__(self, sums: LevelSums, spots: Spots, family: Family) -> None:
         self.spots, self._most_information = spots, sums.totals[:, 3].max()
-        self._series = np.zeros((len(spots.tier), sums.curves.shape[1] + 1))
+        self._series = np.zeros((len(spots.tier), TIERS[spots.tier.max()] + 1))
         for tier in np.flatnonzero(np.bincount(spots.tier)):
             own, count = np.flatnonzero(spots.tier == tier), TIERS[tier]
             integrating = chebyshev.chebint(np.linalg.inv(chebyshev.chebvander(nodes_of(count), count - 1)))
-            self._series[own, : count + 1] = sums.curves[own, :count] @ integrating.T * spots.reach[own, None]
+            self._series[own, : count + 1] = (
+                curves_of(sums, spots, family, own, count) @ integrating.T * spots.reach[own, None]
+            )
 
     def integrals(self, shifts: Array, scale: float, dispersion: float) -> Integrals:
         """With the other coefficients moving each level's rows by its shift."""
         spots, scale = self.spots, max(scale, _LEAST_SCALE * math.sqrt(dispersion / max(self._most_information, 1e-9)))
         out, shares = np.empty((8, len(shifts))), np.zeros((len(shifts), _POINTS[spots.tier.max()]))
         rule = TIERS + 1, _POINTS, _NODES, _LOG_WEIGHTS
-        _integrate(
-            self._series, spots.tier, spots.reach, shifts - spots.centre, scale**-2, dispersion, rule, out, shares
-        )
+        given = self._series, spots.tier, spots.reach, shifts - spots.centre, scale**-2, dispersion, rule, out, shares
+        threads = CORES if len(shifts) > _WORTH_THREADS else 1
+        in_threads(lambda share: _integrate(*given, len(shifts) * np.array([share, share + 1]) // threads), threads)
         return Integrals(scale, *out, shares)  # type: ignore[call-arg]
 
     def points(self, found: Integrals, levels: Array) -> tuple[Array, Array]:
         """Values of the effect of each of these levels, and their shares of its posterior."""
-        nodes = _NODES[self.spots.tier[levels], : found.shares.shape[1]]
-        return (found.mode[levels, None] + found.width[levels, None] * nodes).T.copy(), found.shares[levels].T
+        nodes = _NODES.T[: found.shares.shape[1]].take(self.spots.tier[levels], axis=1)
+        nodes *= found.width[levels]
+        nodes += found.mode[levels]
+        return nodes, found.shares.take(levels, axis=0).T
 
 
 @kernel
@@ -97,10 +103,11 @@ def _integrate(
     rule: tuple[Array, Array, Array, Array],
     out: Array,
     shares: Array,
+    span: Array,
 ) -> None:
     """`distances` are those from the levels' centres when their effects are 0."""
     lengths, points, nodes, log_weights = rule
-    for level in range(len(series)):
+    for level in range(span[0], span[1]):
         tier, reach, distance = tiers[level], reaches[level], distances[level]
         own, mode = series[level, : lengths[tier]], -distance
         low, high, peak, width = -np.inf, np.inf, 0.0, 0.0

@@ -16,20 +16,22 @@ from passglm_workers.design.factors import places_of
 from passglm_workers.design.layout import padded
 from passglm_workers.design.rows import Rows
 from passglm_workers.levels.summarize import Smoothed
-from passglm_workers.levels.sums import LevelGuide
+from passglm_workers.levels.sums import ROUGH_ROWS, LevelGuide
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.polynomial import Polynomial
 from passglm_workers.summaries.summary import Summary, Witnesses
 
 # Witnesses that are written out in full, less their levels' means: the bounds on their number, and their values.
 _FULL_ROWS, _FULL_VALUES = (4_000, 30_000), 2_000_000
+_TILE_VALUES = 1 << 17
 
 
 class Marginal:
     def __init__(self, summary: Summary, theta: Array, guide: LevelGuide, rng: np.random.Generator) -> None:
         assert summary.levels
         self.summary, self.sums, self.family = summary, summary.levels, summary.further.family
-        self.curves = Curves(self.sums, guide.spots.take(places_of(self.sums.keys, guide.keys)))
+        self.is_rough = not len(guide.keys) and summary.tally.rows > ROUGH_ROWS
+        self.curves = Curves(self.sums, guide.spots.take(places_of(self.sums.keys, guide.keys)), self.family)
         _, _, score, self.information = self.sums.totals.T.copy()
         #: Each level's mean row, for a unit of its effect.
         self.means = self.sums.cross / np.where(self.information > 0, self.information, np.inf)[:, None]
@@ -49,8 +51,17 @@ class Marginal:
         self.full_chance = chances[self.full]
 
     def sum_of_products(self, by_level: Array) -> Array:
-        rooted = self.means * np.sqrt(by_level)[:, None]
-        return rooted.T @ rooted
+        parts = (self.means[span] * np.sqrt(by_level[span, None]) for span in self._spans)
+        return np.sum([part.T @ part for part in parts], axis=0)
+
+    def variances(self, axes: Array) -> Array:
+        """Of each level's shift, where the coefficients are these axes times a standard normal."""
+        return np.concatenate([np.square(self.means[span] @ axes).sum(1) for span in self._spans])
+
+    @property
+    def _spans(self) -> list[slice]:
+        step = max(_TILE_VALUES // self.means.shape[1], 4 * self.means.shape[1])
+        return [slice(start, start + step) for start in range(0, len(self.means), step)]
 
     @cached_property
     def full_parts(self) -> tuple[Array, Array]:

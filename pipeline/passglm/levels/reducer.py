@@ -22,6 +22,8 @@ from passglm_workers.summaries.summary import Summary, merge
 
 # In sd: steps below this are the last. The second holds where it is plain already that the lake must be read again.
 _SETTLED, _ROUGHLY = 0.1, 2.0
+# So does this, of the scale's logarithm and of a typical row's predictor.
+_NEAR = 0.03
 _MAX_STEPS, _DIFFERENCE, _LONGEST_STEP = 60, 0.02, 0.7
 # A curve must span this many sd of its level's effect, either way.
 _COVERED = 2.5
@@ -37,9 +39,9 @@ class Integrated:
 
     @cached_property
     def _shift_variances(self) -> Array:
-        basis, means = self.laplace.mode.point.objective.coding.basis, self.given.marginal.means
-        rooted = means @ (basis @ self.laplace.curvature.whitening)
-        return np.einsum("ij,ij->i", rooted, rooted)
+        return self.given.marginal.variances(
+            self.laplace.mode.point.objective.coding.basis @ self.laplace.curvature.whitening
+        )
 
     def slice(self, log_ratio: float) -> Array:
         """With the scale so much larger: the loss that a dispersion divides, the rest of it, and the score.
@@ -73,7 +75,7 @@ class Integrated:
         given, marginal, levels = self.given, self.given.marginal, self.given.levels
         if marginal.family.quadratic:
             return 0.0 if CANCELLED * marginal.summary.polynomial.loss < given.loss else np.inf
-        if self.beyond.any():
+        if marginal.is_rough or self.beyond.any():
             return np.inf
         sampled = 1 - marginal.witnesses.probability
         noise = (sampled * given.missed**2)[marginal.full] / marginal.full_chance
@@ -157,7 +159,8 @@ class LevelReducer(Reducer):
             size = max(moved / 10, abs(step) / sd)  # the coefficients' own step has been taken, and leaves far less
             if size < _SETTLED:
                 return found, True
-            if size < _ROUGHLY and found.errors(LIKELY) > _ROUGHLY * self.options.summary_tolerance:
+            is_near = size < _ROUGHLY or max(abs(step), moved / np.sqrt(marginal.information.sum())) < _NEAR
+            if is_near and found.errors(LIKELY) > _ROUGHLY * self.options.summary_tolerance:
                 break
             position = mode.point.position + step * follows
             centre = replace(centre, theta=coding.basis @ position, position=position)

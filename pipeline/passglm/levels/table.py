@@ -14,6 +14,7 @@ from passglm_workers.scoring.posterior import standard_quantiles
 
 # The draws are taken in so many bins of the scale. Within one, an effect is linear in the coefficients.
 _BINS = 5
+_TILE = 4_096
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ def level_table(found: Integrated, design: Design, draws: Array) -> LevelTable:
         np.array([getattr(part, name) for part in parts])
         for name in ("mean", "variance", "third", "fourth", "shrinkage")
     )
-    loadings, mean = marginal.means * -shrinkages.mean(0)[:, None], means.mean(0)
-    apart = means - mean - (centres - centres.mean(0)) @ loadings.T
+    shrinkage, mean = shrinkages.mean(0), means.mean(0)
+    apart = means - mean + shrinkage * ((centres - centres.mean(0)) @ marginal.means.T)
     rest, third = (variances + apart**2).mean(0), (thirds + apart * (3 * variances + apart**2)).mean(0)
     fourth = (fourths + 4 * thirds * apart + 3 * (variances + apart**2) ** 2 - 2 * apart**4).mean(0) - 3 * rest**2
-    sd = np.sqrt(rest + np.maximum(np.einsum("ij,ij->i", loadings @ np.atleast_2d(np.cov(thetas)), loadings), 0))
+    sizes, axes = np.linalg.eigh(np.atleast_2d(np.cov(thetas)))
+    sd = np.sqrt(rest + shrinkage**2 * marginal.variances(axes * np.sqrt(np.maximum(sizes, 0))))
     bounds = mean + sd * standard_quantiles(0.9, third / sd**3, fourth / sd**4)
 
     labels = labels_of(marginal.sums.keys, [factor.kind(design.columns) for factor in design.integrated.factors])
@@ -62,5 +64,9 @@ def level_table(found: Integrated, design: Design, draws: Array) -> LevelTable:
         {"level": list(labels[k]), "mean": a, "sd": b, "q05": c, "q95": d, "ess": None, "rhat": None}
         for k, a, b, c, d in zip(order, *np.vstack([mean, sd, bounds])[:, order].tolist(), strict=True)
     ]
-    arrays = {"level_loadings": loadings[order] @ to_design, "level_rest": np.array([rest, third, fourth])[:, order]}
+    loadings = np.empty((len(order), len(coding)))
+    for start in range(0, len(order), _TILE):
+        own = order[start : start + _TILE]
+        loadings[start : start + _TILE] = (marginal.means[own] * -shrinkage[own, None]) @ to_design
+    arrays = {"level_loadings": loadings, "level_rest": np.array([rest, third, fourth])[:, order]}
     return LevelTable(rows, arrays)

@@ -57,7 +57,7 @@ class GroupTarget(Density):
 
             self._slices = Cubics(change, 2 * integrated.newton[1], 0.5)
             shares.append(np.zeros(len(axes)))
-            pulls.append(self._slices(np.zeros(1))[1][0, 2:])
+            pulls.append(np.zeros(len(axes)))
             counts.append(0)
             sizes.append(integrated.given.scale)
             self._priors.append(integrated.prior.distribution)
@@ -65,7 +65,7 @@ class GroupTarget(Density):
         if prior.parameter:
             others = np.einsum("ij,ij->j", self._fixed_axes, self._fixed_precision @ self._fixed_axes)
             shares.append(np.maximum(1 - sum(shares) - others, 0))
-            pulls.append(self._score - (pulls[-1] if integrated else 0))
+            pulls.append(self._score)
             counts.append(answer.tally.rows)
             sizes.append(np.sqrt(mode.dispersion))
             self._priors.append(prior.parameter)
@@ -93,12 +93,22 @@ class GroupTarget(Density):
                 break
         self._centre, self._unit = peak, unit
 
-    def _located(self, coords: Array) -> tuple[Array, Array, Array, Array]:
+    def _integrated(self, t: Array) -> tuple[Array, Array]:
+        """What the integrated term adds to the two parts of the loss and to the score, and the slopes of those."""
+        if self._slices is None:
+            return np.zeros((1, 2 + self._count)), np.zeros((1, 2 + self._count))
+        noise = t[:, -1] * self._has_noise
+        (values, slopes), factor = self._slices(t[:, len(self._roots)] - noise), np.exp(noise)[:, None]
+        factor = np.where(np.arange(values.shape[1]) == 1, 1, factor)
+        return factor * values, factor * slopes
+
+    def _located(self, coords: Array) -> tuple[Array, Array, Array, Array, tuple[Array, Array]]:
         """The coordinates t of the precisions, and z with its conditional mean and precision."""
         t = np.clip(self._centre + self._unit * coords[:, self._count :], -60, 60)
         precision = self._rest + np.exp(t) @ self._shares
-        mean = (self._skew.tilt + np.expm1(t) @ self._pulls) / precision
-        return t, mean + coords[:, : self._count] / np.sqrt(precision), mean, precision
+        added = self._integrated(t)
+        mean = (self._skew.tilt + np.expm1(t) @ self._pulls + added[0][:, 2:]) / precision
+        return t, mean + coords[:, : self._count] / np.sqrt(precision), mean, precision, added
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         return self._evaluate(z, True)
@@ -107,7 +117,7 @@ class GroupTarget(Density):
         return self._evaluate(z, False)[1]
 
     def _evaluate(self, coords: Array, with_value: bool) -> tuple[Array, Array]:
-        t, z, mean, precision = self._located(coords)
+        t, z, mean, precision, (added, slopes) = self._located(coords)
         ratio, losses = np.exp(t), np.zeros_like(t)
         fixed_bend = z @ self._fixed_axes.T @ self._fixed_precision @ self._fixed_axes
         value, gradient = np.einsum("ij,ij->i", z, self._pull - 0.5 * fixed_bend), self._pull - fixed_bend
@@ -131,11 +141,13 @@ class GroupTarget(Density):
         value += ((self._counts - 1) / 2 * t - ratio * losses).sum(1) - 0.5 * np.log(precision).sum(1)
         by_t = (self._counts - 1) / 2 - ratio * losses
         if self._slices:
-            noise, own = t[:, -1] * self._has_noise, len(self._roots)
-            (values, slopes), factor = self._slices(t[:, own] - noise), np.exp(noise)
-            gain, rise = (factor * (np.einsum("ij,ij->i", z, each[:, 2:]) - each[:, 0]) for each in (values, slopes))
-            value, gradient = value + gain - values[:, 1], gradient + factor[:, None] * values[:, 2:]
-            by_t[:, own] += rise - slopes[:, 1]
+            gradient += added[:, 2:]
+            value += np.einsum("ij,ij->i", z, added[:, 2:]) - added[:, 0] - added[:, 1]
+            # Each changes the density both at a fixed z and by moving z.
+            gain, rise = (
+                np.einsum("ij,ij->i", z + gradient / precision, each[:, 2:]) - each[:, 0] for each in (added, slopes)
+            )
+            by_t[:, len(self._roots)] += rise - slopes[:, 1]
             by_t[:, -1] += (gain - rise + slopes[:, 1]) * self._has_noise
         for k, (prior, size) in enumerate(zip(self._priors, sizes.T, strict=True)):
             value += prior.log_density(size)
@@ -149,6 +161,6 @@ class GroupTarget(Density):
 
     def values(self, z: Array) -> Array:
         """The user's coefficients, the scales and any parameter, and then the group effects."""
-        (t, z, _, _), coding = self._located(z), self._answer.coding
+        (t, z, *_), coding = self._located(z), self._answer.coding
         found = coding.to_user @ self._answer.laplace.mode.point.position + z @ (coding.to_user @ self._axes).T
         return np.hstack([found[:, : coding.fixed], self._sizes * np.exp(-t / 2), found[:, coding.fixed :]])

@@ -128,26 +128,27 @@ class Restored:
         deviations = np.nan_to_num(draws - mean[:, None], copy=False)
         levels = self._level_effects(working, deviations, scales[len(coding.groups)]) if coding.integrated else None
         sd = np.sqrt(np.einsum("ij,ij->i", deviations, deviations) / (len(own) - 1))[:, None]
+        standard = deviations / (sd + 1e-300)
+        skewness, kurtosis = (
+            np.einsum("ij,ij,ij->i", standard, standard, standard) / len(own),
+            np.square(standard, out=standard),
+        )
+        kurtosis = np.einsum("ij,ij->i", kurtosis, kurtosis) / len(own) - 3
+        skewed, shapes = (np.abs(skewness) > _SKEWNESS) | (kurtosis > _KURTOSIS), None
         if "covariance" in self._arrays:
             covariance = deviations @ deviations.T / (len(own) - 1)
-            deviations /= sd + 1e-300
-            squares = deviations * deviations
-            skewed = (np.abs((squares * deviations).mean(1)) > _SKEWNESS) | (
-                (squares * squares).mean(1) > 3 + _KURTOSIS
-            )
         else:
-            root, skewed = (
-                deviations[:, :: len(own) // min(_WIDE_DRAWS, len(draws) - 1) + 1],
-                np.zeros(len(draws), bool),
-            )
+            root = deviations[:, :: len(own) // min(_WIDE_DRAWS, len(draws) - 1) + 1]
             covariance = root * (sd / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300))
+            skewed[:-1] &= layout.block_of >= self.model.design.valued_blocks
+            shapes, skewed = np.array([skewness, kurtosis]) * sd.T ** [[3], [4]] * skewed, skewed & False
         logs = np.zeros(1)
         if family.parameter and self.record["parameters"]:
             logs = np.log(self.draws[:, -1]) / family.parameter.power
         precision = float(np.exp(np.median(logs)))
         family = family.at(precision) if family.is_shaped else family
         draws = draws if skewed.any() else np.empty((len(draws), 0))
-        return Posterior(family, mean, covariance, skewed, draws, precision, float(logs.std()), levels)
+        return Posterior(family, mean, covariance, skewed, draws, precision, float(logs.std()), levels, shapes)
 
     def _level_effects(self, working: Array, deviations: Array, scale: Array) -> LevelEffects:
         term, coding = self.model.design.integrated, self._coded[1]

@@ -31,6 +31,8 @@ _NEAR, _SAFE = 0.002, 0.3
 _CURVATURE_BYTES, _CURVATURE_SHARDS = 10e9, (2, 24)
 # Of the dispersion, which also weighs the prior against the data.
 _SETTLED = 0.002
+# A reference level has no prior of its own, and counts as having this one.
+_LEAST_PRECISION = 0.1
 _PROBES, _CHUNK = 64, 512
 
 
@@ -71,6 +73,11 @@ class Climb:
             f"The mode had not settled after {self._job.reader.passes:.0f} passes, and {worst!r} moved most. Under a "
             "flat prior that means separation: use the default prior. Or look for extreme values in the predictors."
         )
+
+    @property
+    def variances(self) -> Array:
+        """Of each column's coefficient given the others."""
+        return 1 / (self.diagonal + np.maximum(self._coding.basis @ self._prior.root.power(2).sum(0), _LEAST_PRECISION))
 
     def read(self, position: Array, *, with_curvature: bool = False, variances: Array | None = None) -> Reading:
         job, layout, theta = self._job, self._census.layout, self._coding.basis @ position

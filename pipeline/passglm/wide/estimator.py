@@ -31,8 +31,6 @@ from passglm_workers.wide import Census, add_censuses, take_census
 _SAMPLED_ROWS = 20_000
 # A joint test factors its term's covariance, so a larger term has none.
 _MOST_TESTED = 1_000
-# No column's variance counts for more than that of this precision.
-_LEAST_PRECISION = 0.1
 
 
 @dataclass(frozen=True)
@@ -72,8 +70,7 @@ def fit_wide(job: Job) -> Fit:
 
     climb = Climb(job, census, coding, prior)
     mode = climb.to_mode()
-    precisions = np.maximum(coding.basis @ prior.root.power(2).sum(0), _LEAST_PRECISION)
-    last = climb.read(mode, variances=1 / (climb.diagonal + precisions))
+    last = climb.read(mode, variances=None if family.quadratic else climb.variances)
     job.progress.show("sampling")
     with on_cores(thread_count(remote=False)):
         whitening = climb.curvature.whitening

@@ -10,8 +10,8 @@ from passglm.results.estimate import Estimate
 from passglm.sampling.move import Density
 from passglm.wide.climb import Climb, Reading
 from passglm_workers.runtime import Array
+from passglm_workers.wide import CURVED_VARIANCE, NODES
 
-_NEGLIGIBLE_SKEW = 0.05
 # In sd: where a marginal is tabulated, and the normal scores at which its quantiles are.
 _GRID, _SCORES = np.linspace(-12, 12, 481), np.linspace(-5, 5, 41)
 _CHUNK = 1_024
@@ -24,20 +24,24 @@ class WideTarget(Density):
 
     def __init__(self, estimate: Estimate, climb: Climb, here: Reading) -> None:
         coding, self._whitening = estimate.coding, climb.curvature.whitening
-        third, tilt, curvature = (coding.basis.T @ each for each in (*here.sums.skewness, climb.diagonal))
+        tilt, own_tilt, *curves = (
+            here.sums.skewness @ coding.basis if len(here.sums.skewness) else np.zeros((2 + len(NODES), len(coding)))
+        )
         self._to_user, self._mean = coding.to_user, here.position + climb.curvature.solve(tilt)
         self._noise = (np.sqrt(climb.dispersion), (2 * climb.freedom) ** -0.5) if estimate.prior.parameter else None
         self.dimension = len(coding) + bool(self._noise)
         self.start = np.zeros(self.dimension)
 
-        # A level's rows move by `follows` for each unit of its coefficient, and their curvature grows at a `rate`.
-        sd, curvature = estimate.se, np.maximum(curvature, 1e-300)
+        # A level's rows move by `follows` for each unit of its coefficient: the other coefficients take the rest.
+        sd, curvature = estimate.se, np.maximum(coding.basis.T @ climb.diagonal, 1e-300)
         follows = np.clip((sd**-2 - estimate.prior.root.power(2).sum(0)) / curvature, 0, 1)
-        share, rate = curvature * (follows * sd) ** 2, third / curvature * follows * sd
-        self._bent = np.flatnonzero(coding.indicator & (np.abs(share * rate) > _NEGLIGIBLE_SKEW))
-        self._bent = self._bent[self._bent > 0]  # the intercept's column is no level
-        self._sd = sd[self._bent]
-        self._quantiles = np.array(list(map(_quantiles, share[self._bent], rate[self._bent]))).reshape(-1, len(_SCORES))
+        is_level = coding.indicator & (np.diff(coding.basis.tocsc().indptr) == 1) & (coding.shift == 0)
+        self._bent = np.flatnonzero(
+            is_level & (climb.variances @ coding.basis > CURVED_VARIANCE) & np.any(curves, axis=0)
+        )
+        self._sd, secants = sd[self._bent], -np.transpose(curves)[self._bent] / NODES
+        self._quantiles = list(map(_quantiles, (follows * sd)[self._bent], secants - curvature[self._bent, None]))
+        self._mean[self._bent] -= (own_tilt * follows * sd**2)[self._bent]
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         return -0.5 * np.einsum("ij,ij->i", z, z), -z
@@ -54,8 +58,8 @@ class WideTarget(Density):
         return np.column_stack([found, self._noise[0] * np.exp(self._noise[1] * z[:, -1])]) if self._noise else found
 
 
-def _quantiles(share: float, rate: float) -> Array:
-    """From the mean, of a standard Gaussian of whose curvature a `share` grows exponentially."""
-    moved = np.minimum(rate * _GRID, 50)
-    density = special.softmax(-0.5 * (1 - share) * _GRID**2 - share * (np.expm1(moved) - moved) / rate**2)
-    return np.interp(special.ndtr(_SCORES), density.cumsum() - density / 2, _GRID) - density @ _GRID
+def _quantiles(unit: float, surplus: Array) -> Array:
+    """Of a standard Gaussian whose rows move by a `unit`, and have so much more curvature out to each node."""
+    slope = -_GRID * np.maximum(1 + unit**2 * np.interp(unit * _GRID, NODES, surplus), 0)
+    density = special.softmax((slope.cumsum() - slope / 2) * (_GRID[1] - _GRID[0]))
+    return np.interp(special.ndtr(_SCORES), density.cumsum() - density / 2, _GRID)

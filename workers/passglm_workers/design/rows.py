@@ -1,8 +1,6 @@
 """Rows of a design matrix X, held as dense columns and integer codes, and the products that fitting needs."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 
@@ -10,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from passglm_workers.design import kernels, tokens
-from passglm_workers.runtime import Array
+from passglm_workers.runtime import CORES, Array, in_threads
 
 # Values of a weighted tile of dense columns: it stays in cache while BLAS multiplies it.
 _TILE_VALUES = 1 << 16
@@ -18,7 +16,7 @@ _LEAST_TILE_ROWS = 1_024
 # Up to this many dense columns the compiled product is faster than BLAS.
 _NARROW = 128
 _NARROW_TILE_BYTES = 33 * 64  # not a power of two, whose columns would compete for the same cache sets
-_THREADS, _WORTH_THREADS = min(os.cpu_count() or 1, 8), 500_000
+_WORTH_THREADS = 500_000
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ class Rows:
                 half[:columns, :columns] += 0.5 * (scaled @ (self.dense[:, span] if signed else scaled).T)
         if len(self.codes):
             add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, weight, half)
-            _in_threads(lambda share: add(share, threads), threads)
+            in_threads(lambda share: add(share, threads), threads)
         self._with_tokens(tokens.add_products, self.dense, self.codes, self.values, weight, half)
 
     def gram(self, weight: Array, width: int) -> Array:
@@ -171,13 +169,13 @@ class Rows:
             out[span] = np.einsum("ji,ji->i", corner @ self.dense[:, span], self.dense[:, span])
         if len(self.codes):
             add = partial(kernels.add_coded_forms, self.dense, self.codes, self.values, matrix, out)
-            _in_threads(lambda share: add(len(self) * np.array([share, share + 1]) // threads), threads)
+            in_threads(lambda share: add(len(self) * np.array([share, share + 1]) // threads), threads)
         self._with_tokens(tokens.add_forms, self.dense, self.codes, self.values, matrix, out)
         return out
 
     @property
     def _threads(self) -> int:
-        return _THREADS if self.codes.size > _WORTH_THREADS else 1
+        return CORES if self.codes.size > _WORTH_THREADS else 1
 
     def _with_tokens(self, loop: Callable[..., None], *arguments: Array) -> None:
         if len(self.tokens):
@@ -197,10 +195,3 @@ def symmetric(half: Array) -> Array:
 def _aligned_tile(height: int, dtype: type) -> Array:
     memory = np.zeros(height * _NARROW_TILE_BYTES + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][: height * _NARROW_TILE_BYTES].view(dtype).reshape(height, -1)
-
-
-def _in_threads(action: Callable[[int], None], threads: int) -> None:
-    if threads == 1:
-        return action(0)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(action, range(threads)))

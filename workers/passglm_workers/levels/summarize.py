@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from passglm_workers.design.encoding import Encoder
+from passglm_workers.design.factors import MAX_LEVELS
 from passglm_workers.design.layout import Design
 from passglm_workers.design.rows import Rows
-from passglm_workers.levels.sums import TIERS, LevelSums, Spots, nodes_of
+from passglm_workers.levels.sums import TIERS, LevelSums, Spots, needs_curves, nodes_of
 from passglm_workers.reading.shards import Shard
 from passglm_workers.runtime import Array, numerics
 from passglm_workers.summaries.summarize import Expansion, Guide
@@ -18,6 +19,8 @@ from passglm_workers.summaries.terms import Terms
 
 # Rows times nodes, at a time.
 _TILE_VALUES = 1 << 16
+# Room that is never written to takes no memory.
+_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class LevelExpansion(Expansion):
         super().__init__(design, guide, seed)
         assert guide.levels
         self._encoder, self._spots = encoder, guide.levels.spots
-        nodes, room = TIERS[self._spots.tier.max()], len(encoder.levels)
+        nodes, room = TIERS[self._spots.tier.max()] * needs_curves(design), len(encoder.levels)
         self._sums = LevelSums.zero(encoder.levels, room, nodes, guide.layout.width)
 
     def _terms(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
@@ -69,7 +72,7 @@ class LevelExpansion(Expansion):
         totals = np.array([np.ones(len(rows)), value * value, pull * terms.score, bend * value])
         Rows.of_dense(totals).add_totals_by(rows.level, totals[0], sums.totals)
         rows.add_totals_by(rows.level, bend, sums.cross)
-        for tier in np.flatnonzero(np.bincount(spots.tier)):
+        for tier in np.flatnonzero(np.bincount(spots.tier)) if sums.curves.shape[1] else ():
             own, nodes = np.flatnonzero(spots.tier == tier), nodes_of(TIERS[tier])
             for chosen in np.array_split(own, 1 + len(own) * len(nodes) // _TILE_VALUES):
                 there = np.multiply.outer(nodes, value[chosen] * spots.reach[chosen])
@@ -81,7 +84,7 @@ class LevelExpansion(Expansion):
     def _with_room(self) -> LevelSums:
         old, keys = self._sums, self._encoder.levels
         if len(keys) > len(old.cross) or self._layout.width > old.cross.shape[1]:
-            room = len(old.cross) if len(keys) <= len(old.cross) else 2 * len(keys)
+            room = len(old.cross) if len(keys) <= len(old.cross) else min(_GROWTH * len(keys), MAX_LEVELS)
             self._sums = LevelSums.zero(keys, room, old.curves.shape[1], self._layout.width)
             for source, target in zip(old.tables, self._sums.tables, strict=True):
                 target[: len(old.keys), : source.shape[1]] = source[: len(old.keys)]

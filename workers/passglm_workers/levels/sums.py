@@ -22,8 +22,8 @@ from passglm_workers.runtime import Array
 TIERS = np.array([3, 5, 9, 15, 27, 45])
 # The nodes reach this many sd, and at least this far in the linear predictor.
 _SPAN, _LEAST_REACH = 4.5, 0.25
-# Before anything is known of the levels.
-_FIRST_REACH = 2.7
+# Before anything is known of the levels, a curve has fewer nodes. It is precise enough for `ROUGH_ROWS` rows.
+_FIRST_REACH, ROUGH_ROWS = 2.7, 20_000
 # The largest of a slope's values, over their root mean square.
 _PEAK = 2.5
 # Minus the logarithm of a curve's error, for each row.
@@ -73,7 +73,8 @@ class LevelGuide:
     def first(cls, family: Family, slope: float | None) -> "LevelGuide":
         reach = np.array([(_FIRST_REACH - _LEAST_REACH) / (slope or 1)])
         slopes, zero = None if slope is None else np.array([slope]), np.zeros(1)
-        return cls(NO_LEVELS, Spots.of(family, slopes, zero, zero, zero, reach))
+        spots = Spots.of(family, slopes, zero, zero, zero, reach)
+        return cls(NO_LEVELS, spots._replace(tier=np.maximum(spots.tier - 1, 0)))
 
 
 @dataclass(frozen=True)
@@ -120,3 +121,21 @@ def add_levels(design: Design, parts: Sequence[LevelSums]) -> tuple[LevelSums, l
 @functools.cache
 def nodes_of(count: int) -> Array:
     return np.polynomial.chebyshev.chebpts1(count)
+
+
+def needs_curves(design: Design) -> bool:
+    """The totals give the whole curve under a Gaussian, and for the intercepts of a Poisson."""
+    assert design.integrated
+    return not (design.family.quadratic or (design.family.name == "poisson" and not design.integrated.values))
+
+
+def curves_of(sums: LevelSums, spots: Spots, family: Family, levels: Array, count: int) -> Array:
+    """Of some levels that all have so many nodes."""
+    if sums.curves.shape[1]:
+        return sums.curves[levels, :count]
+    spots, (_, _, score, information) = spots.take(levels), sums.totals[levels].T
+    moves = np.outer(nodes_of(count), spots.reach)
+    if not family.quadratic:
+        smoothing = 1 + spots.share_below * np.expm1(spots.below) + spots.share_above * np.expm1(spots.above)
+        moves = np.exp(moves) / smoothing - 1
+    return (score - information * moves).T

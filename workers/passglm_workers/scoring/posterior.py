@@ -53,6 +53,8 @@ class Posterior:
     #: Of the precision's logarithm.
     precision_sd: float
     levels: LevelEffects | None = None
+    #: In a wide model, which keeps no draws here, each skewed level's third and fourth cumulant.
+    shapes: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,14 @@ class Prediction:
 
     @cached_property
     def link_bounds(self) -> Array:
-        shape = [self._of_level(k) / (self._sd**k + 1e-300) for k in (3, 4)] if self.posterior.levels else (0, 0)
+        shape: Any = (0, 0)
+        if self.posterior.levels or self.posterior.shapes is not None:
+            cumulants = (
+                map(self._of_level, (3, 4))
+                if self.posterior.shapes is None
+                else map(self.rows.times, self.posterior.shapes)
+            )
+            shape = [each / (self._sd**order + 1e-300) for order, each in enumerate(cumulants, 3)]
         bounds, (chosen, found) = self.link_mean + self._sd * standard_quantiles(self.level, *shape), self._from_draws
         bounds[:, chosen] = found[:2]
         return bounds
