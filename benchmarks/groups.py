@@ -2,8 +2,8 @@
 
 groups.py nuts FILE     writes the exact posteriors' moments
 groups.py compare FILE  fits each case on the compressed path, and compares
-groups.py shops [RSCRIPT]  2 million rows, beside lme4 and glmmTMB if R has them and nanoparquet
-groups.py postcodes        20 million rows with 100,000 levels
+groups.py shops [RSCRIPT] [SECONDS]  2 million rows, beside lme4 and glmmTMB if R has them and nanoparquet
+groups.py postcodes                  20 million rows with 100,000 levels
 """
 
 import json
@@ -15,7 +15,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 
-from processes import make_lake, median_of, model_of, run
+from processes import make_lake, median_of, model_of, run, run_for
 
 DATA = Path(__file__).parents[2] / "shared" / "reference" / "data"
 PRIOR_SD = 5
@@ -149,13 +149,13 @@ def timed_fit(source, formula, *options):
     print(f"{formula[-20:]}: {done}, {fit['passes']:.2f} passes, {scales}", flush=True)
 
 
-def shops(rscript=None):
+def shops(rscript=None, limit=1_200):
     with tempfile.TemporaryDirectory() as lake:
         print(f"The effects' spread is {write_shops(f'{lake}/rows.parquet'):.4f}")
         timed_fit(lake, "y ~ x + (1 | shop)", "--family", "binomial")
         for name, code in PEERS.items() if rscript else ():
-            done = run("timeout", 1_200, rscript, "-e", GLMER % code, f"{lake}/rows.parquet")
-            print(f"{name}: {done}, sd(shop) {done.output}", flush=True)
+            done = run_for(limit, rscript, "-e", GLMER % code, f"{lake}/rows.parquet")
+            print(f"{name}: {done}, sd(shop) {done.output}" if done else f"{name}: stopped after {limit} s", flush=True)
 
 
 def write_postcodes(lake):

@@ -33,6 +33,17 @@ def run(*command):
     return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
 
 
+def run_for(seconds, *command):
+    """None if it had to be stopped."""
+    start = time.perf_counter()
+    try:
+        return run("timeout", seconds, *command)
+    except RuntimeError:
+        if time.perf_counter() - start < float(seconds):
+            raise
+    return None
+
+
 def median_of(repeats, measure):
     return sorted((measure() for _ in range(repeats)), key=lambda each: each.seconds)[repeats // 2]
 

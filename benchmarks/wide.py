@@ -86,9 +86,8 @@ def main(rows="40000000", kept=None):
         options = "--formula", FORMULA, "--family", "binomial", "--prior", "flat", "--out", f"{folder}/fit", "--json"
         done = run(sys.executable, "-m", "passglm", "fit", lake, *options)
         found = json.loads(done.output)
-        print(
-            f"{len(found['coefficients']):,} coefficients: {done}, {found['passes']:.1f} passes, error_sd {found['error_sd']:.2g}"
-        )
+        print(f"{len(found['coefficients']):,} coefficients: {done}, {found['passes']:.1f} passes")
+        print(f"Its own last pass gives an error_sd of {found['error_sd']:.2g}")
         import passglm
 
         check(lake, passglm.load(f"{folder}/fit"))

@@ -2,15 +2,13 @@
 
 import datetime
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from passglm.data import FLIGHTS
 from passglm.results.store import Folder
 from passglm_workers.errors import InputError, suggestion
-
-_FLIGHTS = Path(__file__).parent / "data" / "flights.parquet"
 
 Files = Iterator[tuple[str, pd.DataFrame]]
 
@@ -25,7 +23,7 @@ def write_sample(name: str, out: Folder) -> None:
 
 
 def _flights(_: np.random.Generator) -> Files:
-    for month, frame in pd.read_parquet(_FLIGHTS).groupby("month"):
+    for month, frame in pd.read_parquet(FLIGHTS).groupby("month"):
         yield f"month={month}", frame.drop(columns="month")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import passglm
 from passglm.cli import main
-from passglm.jobs.jobfile import job_request
+from passglm.jobs.jobfile import job_request, read_job
 from support import assert_same_estimates, logistic, write, write_job
 
 TEXT = """\
@@ -133,7 +133,7 @@ def test_only_finished_partitions_are_taken(frame, tmp_path):
 def test_the_deploy_examples_are_valid():
     deploy = Path(__file__).parents[2] / "deploy" / "schedule"
     assert (
-        job_request(deploy / "nightly.toml").options.where
+        job_request(deploy / "nightly.toml", read_job(deploy / "nightly.toml")).options.where
         == tomllib.loads((deploy / "nightly.toml").read_text())["where"]
     )
     compile((deploy / "airflow_dag.py").read_text(), "airflow_dag.py", "exec")

@@ -137,6 +137,14 @@ def test_the_larger_of_two_crossed_terms_is_integrated_and_two_large_ones_are_re
     assert "only one term of group effects" in refusal(frame, "y ~ (1 | c) + (1 | b)", "gaussian")
 
 
+def test_a_saved_fit_gives_no_lone_row_away():
+    frame = shops("binomial", 1_500)
+    fit = logistic(frame, "y ~ x + (1 | shop)")
+    loadings, counts = fit._arrays["level_loadings"], frame.groupby("shop").size()
+    means = loadings[:, 1] / loadings[:, 0]
+    assert np.ptp(means[counts < 5]) < 1e-9 < np.ptp(means[counts >= 5])
+
+
 def test_too_many_levels_are_refused(monkeypatch):
     monkeypatch.setattr(factors, "MAX_LEVELS", 350)
     assert "more than 350 levels" in refusal(shops("binomial"), "y ~ (1 | shop)")

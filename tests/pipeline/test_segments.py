@@ -8,7 +8,7 @@ import passglm
 from exact import exact_fit
 from hard_lakes import CASES
 from passglm.cli import main
-from support import assert_agrees, logistic, refusal, write
+from support import assert_agrees, logistic, refusal, write, write_job
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +53,18 @@ def test_a_segment_that_fails_is_named_and_stops_no_other(frame, tmp_path, capsy
     )
     assert "No segment could be fitted" in refusal(frame.assign(y=2), by="g")
     assert "from 1 to 5,000" in refusal(pd.concat([frame] * 3).assign(k=range(6_000)), by="k")
+
+
+def test_a_job_of_segments_has_runs_and_a_history(frame, tmp_path):
+    job = write_job(tmp_path, formula="y ~ a", family="binomial", by="g")
+    for number, part in enumerate((frame[:1_000], frame[1_000:])):
+        write(part, tmp_path / "lake" / f"{number}.parquet")
+        found = passglm.run(job)
+    assert passglm.load(job).to_dict() == found.to_dict()
+    first, last = passglm.history(job)
+    assert (first["rows"], last["rows"]) == (1_000, len(frame))
+    assert last["modes"]["b: a"] == found["b"].coefficients["mode"]["a"]
+    assert "b: a" in last["moved_sd"]
 
 
 def test_a_transform_learns_before_it_splits_and_cannot_filter(frame):

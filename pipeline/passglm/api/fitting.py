@@ -9,8 +9,8 @@ from passglm.model.options import Access, Options, Priors
 from passglm.request import Path, Request, folder_path
 from passglm.results import runs
 from passglm.results.fit import Fit
-from passglm.results.segments import Segments
-from passglm.results.store import FITS, SEGMENTS, Folder
+from passglm.results.segments import stored_result
+from passglm.results.store import Folder
 from passglm_workers.errors import InputError
 
 
@@ -87,7 +87,7 @@ def fit(
     return _execute(Request.of(locals()))
 
 
-def run(job: Path, *, date: datetime.date | str | None = None, relearn: bool = False, scheduler: Any = None) -> Fit:
+def run(job: Path, *, date: datetime.date | str | None = None, relearn: bool = False, scheduler: Any = None) -> Any:
     """Run a job file, reading only what changed since its last run.
 
     Args:
@@ -96,9 +96,9 @@ def run(job: Path, *, date: datetime.date | str | None = None, relearn: bool = F
         relearn: Start afresh, with new reference levels, knots, cuts and pooling.
         scheduler: In place of the file's own.
     """
-    if read_job(job).get("dry_run"):
+    if (written := read_job(job)).get("dry_run"):
         raise InputError(f"{job} sets dry_run, so there is no fit to return. Remove it, or use the command line.")
-    return _execute(job_request(job, relearn, date=date, scheduler=scheduler))
+    return _execute(job_request(job, written, relearn, date=date, scheduler=scheduler))
 
 
 def _execute(request: Request) -> Fit:
@@ -109,10 +109,7 @@ def _execute(request: Request) -> Fit:
 
 def load(folder: Path, *, endpoint: str | None = None) -> Any:
     """Read the `Fit` or `Segments` that `save` or ``--out`` wrote, or a job's latest run from its ``out`` or file."""
-    place = runs.latest(results_folder(folder, endpoint))
-    kind, stored = (Segments, SEGMENTS) if SEGMENTS.manifest(place) else (Fit, FITS)
-    with stored.read(place) as (record, arrays):
-        return kind(record, arrays)
+    return stored_result(runs.latest(results_folder(folder, endpoint)))
 
 
 def history(folder: Path, *, last: int | None = None, endpoint: str | None = None) -> list[dict[str, Any]]:

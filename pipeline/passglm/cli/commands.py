@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import passglm
 from passglm.api.fitting import results_folder
 from passglm.api.using import loaded_fit
+from passglm.data import FLIGHTS
 from passglm.jobs.jobfile import OUTPUT_FLAGS, job_request, read_job, submitted_request
 from passglm.model.options import require_flag
 from passglm.request import CATALOG, Request
@@ -19,7 +19,7 @@ from passglm.results.text import printable
 
 _DEMO: dict[str, Any] = {
     "formula": "late ~ carrier + origin + C(month) + hour + log(distance)",
-    "source": str(Path(passglm.__file__).parent / "data" / "flights.parquet"),
+    "source": str(FLIGHTS),
     "family": "binomial",
 }
 
@@ -37,7 +37,7 @@ def run(job: str, as_json: bool, dry_run: bool = False, **settings: Any) -> None
     flags = {name: written.get(name, False) for name in OUTPUT_FLAGS}
     for name, value in flags.items():
         require_flag(name, value)
-    _execute(job_request(job, **settings), as_json or flags["json"], dry_run or flags["dry_run"])
+    _execute(job_request(job, written, **settings), as_json or flags["json"], dry_run or flags["dry_run"])
 
 
 def history(as_json: bool, **settings: Any) -> None:

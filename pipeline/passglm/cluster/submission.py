@@ -16,7 +16,8 @@ from passglm.jobs.jobfile import default_state
 from passglm.request import CATALOG, Request, source_paths
 from passglm.results import runs
 from passglm.results.fit import Fit
-from passglm.results.store import FITS, Folder
+from passglm.results.segments import stored_result
+from passglm.results.store import Folder
 from passglm.results.text import printable
 from passglm.storage import absolute
 from passglm_workers import errors
@@ -31,8 +32,6 @@ def submit(request: Request) -> tuple[str, list[str]]:
     sources = list(map(absolute, source_paths(request.source)))
     if not sources:
         raise InputError("A submitted job outlives this process, so its source must be a path or a URI.")
-    if request.options.by:
-        raise InputError("Segments cannot be submitted. Use `fit` with --by and --scheduler.")
     if request.out is None:
         raise InputError("A submitted job needs `out`, a folder or URI for its result that all workers share.")
     with client_for(request.scheduler) as client:
@@ -153,8 +152,7 @@ def wait(job: str, scheduler: Any, timeout: float | None) -> Fit:
 
 def _result(status: dict[str, Any]) -> Fit:
     out = Folder(status["out"], status["endpoint"])
-    with FITS.read(runs.folder_of(out, status["run"]) if status["run"] else out) as (record, arrays):
-        fit = Fit(record, arrays)
+    fit = stored_result(runs.folder_of(out, status["run"]) if status["run"] else out)
     if digest(fit) != status["digest"]:
         raise InputError(f"The result of the job {status['id']} in {out} has been replaced by another fit.")
     return fit

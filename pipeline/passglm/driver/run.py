@@ -26,7 +26,6 @@ from passglm.model.priors import parse_priors
 from passglm.request import Request, source_paths
 from passglm.results import runs
 from passglm.results.fit import Fit
-from passglm.results.segments import Segments
 from passglm.results.store import FITS, SEGMENTS, Folder
 from passglm_workers.errors import InputError
 from passglm_workers.reading.files import Changed
@@ -44,9 +43,8 @@ def run_job(request: Request, listener: Listener | None = None, attempts: int = 
     """A `Fit`, or with `by` the `Segments`."""
     try:
         with open_job(request, listener) as job:
-            if request.options.by:
-                return _saved_segments(fit_segments(job), request)
-            return _saved(_METHODS[request.options.method](job), job, request)
+            method = fit_segments if request.options.by else _METHODS[request.options.method]
+            return _saved(method(job), job, request)
     except (Changed, LostWork) as error:
         if attempts == 1 or (isinstance(error, Changed) and request.state is None):
             raise
@@ -57,7 +55,7 @@ def run_job(request: Request, listener: Listener | None = None, attempts: int = 
     return run_job(request, listener, attempts - 1)
 
 
-def _saved(fit: Fit, job: Job, request: Request) -> Fit:
+def _saved(fit: Any, job: Job, request: Request) -> Any:
     job.progress.show("saving")
     about = job.memory.conclude(fit) if isinstance(job, IncrementalJob) else {}
     if request.keeps_runs:
@@ -68,12 +66,6 @@ def _saved(fit: Fit, job: Job, request: Request) -> Fit:
     if isinstance(job, IncrementalJob):
         job.memory.save()  # only now, so that the notes of a run that is killed are given again
     return fit
-
-
-def _saved_segments(segments: Segments, request: Request) -> Segments:
-    if request.out:
-        segments.save(request.out, endpoint=request.access.endpoint)
-    return segments
 
 
 def require_model(options: Options) -> None:

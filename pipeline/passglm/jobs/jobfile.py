@@ -40,10 +40,14 @@ def read_job(file: str | os.PathLike[str]) -> dict[str, Any]:
     return settings
 
 
-def job_request(file: str | os.PathLike[str], relearn: bool = False, **overrides: Any) -> Request:
-    settings = read_job(file) | {key: value for key, value in overrides.items() if value is not None}
+def job_request(
+    file: str | os.PathLike[str], written: dict[str, Any], relearn: bool = False, **overrides: Any
+) -> Request:
+    settings = written | {key: value for key, value in overrides.items() if value is not None}
     settings = {key: value for key, value in settings.items() if key not in OUTPUT_FLAGS}
     given = settings.pop("state", None)
+    if settings.get("by") is not None and not given:
+        return Request.of(settings, relearn=relearn, keeps_runs=True)
     state = given or default_state(folder_path("out", settings.get("out", file)), settings.get("endpoint"))
     return Request.of(
         settings, state=folder_path("state", state), has_default_state=not given, relearn=relearn, keeps_runs=True
@@ -53,9 +57,9 @@ def job_request(file: str | os.PathLike[str], relearn: bool = False, **overrides
 def submitted_request(job: str | os.PathLike[str], source: Any, relearn: bool = False, **options: Any) -> Request:
     """From a job file, or from a formula and a source."""
     if source is None:
-        if read_job(job).get("dry_run"):
+        if (written := read_job(job)).get("dry_run"):
             raise InputError(f"{job} sets dry_run. Remove it, or see the plan with `passglm run`.")
-        return job_request(job, relearn, **options)
+        return job_request(job, written, relearn, **options)
     state = options.pop("state", None)
     return Request.of(
         {"formula": job, "source": source, **options}, state=state and folder_path("state", state), relearn=relearn

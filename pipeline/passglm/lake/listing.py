@@ -26,6 +26,7 @@ from passglm_workers.reading.files import File, Footer, describe, read_footers
 from passglm_workers.reading.shards import IN_MEMORY
 from passglm_workers.reading.stores import is_remote
 
+MAX_FILES = 2_000_000
 _PARTITION_COLUMNS = {int: Column.of(pa.int64()), str: Column.of(pa.string()), type(None): Column.of(pa.null())}
 
 
@@ -65,6 +66,8 @@ def _file_lake(paths: Sequence[str], executor: Executor, access: Access) -> Lake
     if access.table_version is not None and (len(tables) != 1 or plain):
         raise InputError("--table-version needs a single Delta or Iceberg table as the source. Remove it.")
     listed_files = [*sorted(plain.values(), key=lambda file: file.path), *(f for t in tables.values() for f in t.files)]
+    if len(listed_files) > MAX_FILES:
+        raise InputError(f"The source has {len(listed_files):,} files, and the limit is {MAX_FILES:,}. Compact them.")
     executor.require_visible([file.path for file in listed_files[:1]], access.endpoint)
     footers = [footer for run in executor.map(read_footers, in_runs(listed_files)) for footer in run]
     found = [

@@ -14,7 +14,7 @@ from passglm_workers.scoring.posterior import standard_quantiles
 
 # The draws are taken in so many bins of the scale. Within one, an effect is linear in the coefficients.
 _BINS = 5
-_TILE = 4_096
+_TILE, _LEAST_ROWS = 4_096, 5
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,14 @@ def level_table(found: Integrated, design: Design, draws: Array) -> LevelTable:
         {"level": list(labels[k]), "mean": a, "sd": b, "q05": c, "q95": d, "ess": None, "rhat": None}
         for k, a, b, c, d in zip(order, *np.vstack([mean, sd, bounds])[:, order].tolist(), strict=True)
     ]
+    # The mean of a few rows would give them away, so such levels share theirs, and the rest of their variance stays.
+    is_small = marginal.sums.totals[:, 0] < _LEAST_ROWS
+    shared = is_small @ marginal.means / is_small.sum() if is_small.sum() >= _LEAST_ROWS else np.zeros(len(thetas))
+    rest = np.where(is_small, np.maximum(sd**2 - shrinkage**2 * np.var(shared @ thetas, ddof=1), 0), rest)
     loadings = np.empty((len(order), len(coding)))
     for start in range(0, len(order), _TILE):
-        own = order[start : start + _TILE]
-        loadings[start : start + _TILE] = (marginal.means[own] * -shrinkage[own, None]) @ to_design
+        chosen = order[start : start + _TILE]
+        known = np.where(is_small[chosen, None], shared, marginal.means[chosen])
+        loadings[start : start + _TILE] = (known * -shrinkage[chosen, None]) @ to_design
     arrays = {"level_loadings": loadings, "level_rest": np.array([rest, third, fourth])[:, order]}
     return LevelTable(rows, arrays)

@@ -2,35 +2,28 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import formulaic
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Factor, Token
 
 from passglm.lake.lake import Lake
 from passglm.model.family import build_family
 from passglm.model.groups import group_blocks, require_supported, split_groups
 from passglm.model.options import Options
+from passglm.model.parsing import bare_names, parse_formula
 from passglm.model.transforms import RESPONSE, Surveyor, Transforms
 from passglm_workers.design.layout import MAX_COEFFICIENTS, NARROW_COEFFICIENTS, Block, Design, Label, Product
-from passglm_workers.errors import InputError, one_line
+from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.expressions.syntax import STRING_OR_QUOTED_NAME
 from passglm_workers.expressions.tree import Operation, columns_of
 from passglm_workers.families import Family
 from passglm_workers.reading.columns import NUMERIC, Column, Kind
 
 INTERCEPT = "Intercept"
-# formulaic counts the brackets inside a label too, so others stand in for them while it parses.
-_BRACKETS = "()[]{}", "\u27ec\u27ed\u27e6\u27e7\u2983\u2984"
-_MASK, _UNMASK = str.maketrans(*_BRACKETS), str.maketrans(*reversed(_BRACKETS))
-_STRAY_BAR = "The formula {!r} has a | outside I(). Put a group effect in brackets, as in '+ (1 | shop)'."
 
 
 @dataclass(frozen=True)
@@ -91,10 +84,9 @@ class Model:
 def require_known_columns(formula: str, lake: Lake) -> None:
     """A name after a minus sign is gone once the formula is parsed, so a mistake in it would pass."""
     formula, _ = split_groups(formula)
-    _parse(formula, lake.dot_columns)
-    for token in tokenize(_masked(formula)):
-        if token.kind is Token.Kind.NAME and token.token != ".":
-            lake.require_column(token.token)
+    parse_formula(formula, lake.dot_columns)
+    for name in bare_names(formula):
+        lake.require_column(name)
 
 
 def build_model(
@@ -196,9 +188,9 @@ def _written(options: Options, lake: Lake) -> Written:
 
     formula, groups = (
         split_groups(options.formula)[0],
-        group_blocks(options.formula, lambda side: _parse(f"y ~ {side}", [])[1]),
+        group_blocks(options.formula, lambda side: parse_formula(f"y ~ {side}", [])[1]),
     )
-    response, products = _parse(formula, lake.dot_columns)
+    response, products = parse_formula(formula, lake.dot_columns)
     given = {role: getattr(options, role) for role in ("trials", "weights", "offset")}
     roles = {"response": [response]} | {
         role: [lake.expression(text)] for role, text in given.items() if text is not None
@@ -208,7 +200,7 @@ def _written(options: Options, lake: Lake) -> Written:
     taken = {options.cluster, *(column for parts in roles.values() for part in parts for column in part.columns)}
     taken |= set(lake.expression(options.by).columns if options.by else ())
     taken |= {column for group in groups for factor in group.factors for column in factor.columns}
-    _, products = _parse(formula, [column for column in lake.dot_columns if column not in taken])
+    _, products = parse_formula(formula, [column for column in lake.dot_columns if column not in taken])
     products = [product for product in products if not is_offset(product)]
     if not products:
         raise InputError("The formula has an offset and no term. Give it an intercept.")
@@ -262,40 +254,6 @@ def _terms(
 
 def _place(block: Block) -> tuple[bool, bool]:
     return block.is_listed, not block.values
-
-
-def _parse(text: str, dot_columns: Sequence[str]) -> tuple[Expression, list[Product]]:
-    """The response, and the factors of each term. The intercept has none."""
-    try:
-        formula = formulaic.Formula.from_spec(_masked(text), context={"__formulaic_variables_available__": dot_columns})
-    except (FormulaicError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        if "`|`" in str(error):
-            raise InputError(_STRAY_BAR.format(text)) from None
-        raise InputError(
-            f"Cannot read the formula {text!r}: {one_line(error)}. Write it as 'y ~ x + g', with any unusual name "
-            "in `backticks`."
-        ) from None
-    left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
-    if not (isinstance(left, formulaic.SimpleFormula) and len(left) == 1 and len(left[0].factors) == 1):
-        raise InputError(f"The formula {text!r} needs one response on the left of a ~, as in 'y ~ x + g'.")
-    if not isinstance(right, formulaic.SimpleFormula):
-        raise InputError(_STRAY_BAR.format(text))
-    if not 0 < len(right) <= NARROW_COEFFICIENTS:
-        raise InputError(f"The formula has {len(right):,} terms, and needs from 1 to {NARROW_COEFFICIENTS:,}.")
-    products = [() if term == "1" else tuple(map(_expression, term.factors)) for term in right]
-    return _expression(left[0].factors[0]), products
-
-
-def _masked(formula: str) -> str:
-    return STRING_OR_QUOTED_NAME.sub(lambda match: match[0].translate(_MASK) if match[1] is None else match[0], formula)
-
-
-def _expression(factor: Factor) -> Expression:
-    if factor.eval_method is Factor.EvalMethod.LITERAL:
-        raise InputError(f"The number {factor.expr} cannot be a term. Put arithmetic inside I(), as in I(2 * x).")
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return Expression.of_column(factor.expr)
-    return Expression.parse(factor.expr.translate(_UNMASK))
 
 
 def _name(product: Product) -> str:

@@ -11,6 +11,8 @@ from passglm_workers.errors import InputError, suggestion
 from passglm_workers.reading.stores import require_no_key
 
 MAX_DRAWS = 1_000_000
+#: Characters in a formula or another option.
+MAX_TEXT = 250_000
 #: Fewer witnesses cannot estimate their own error.
 LEAST_WITNESSES = 1_000
 #: Beyond this the powers of the linear predictor cancel too many digits.
@@ -64,6 +66,8 @@ class Options:
         for name, value in [*texts, *(pair for pair in optional if pair[1] is not None)]:
             if not isinstance(value, str):
                 raise InputError(f"{name} must be given as text, not as a {type(value).__name__}.")
+            if len(value) > MAX_TEXT:
+                raise InputError(f"{name} has {len(value):,} characters, and the limit is {MAX_TEXT:,}. Shorten it.")
         if self.tolerance is not None and not (isinstance(self.tolerance, Real) and 0 < self.tolerance < math.inf):
             raise InputError(f"tolerance must be a positive number of posterior sd, not {self.tolerance!r}.")
         _require_whole("draws", self.draws, 1, MAX_DRAWS)

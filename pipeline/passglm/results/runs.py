@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from passglm.results.store import FITS, Folder, Format
+from passglm.results.store import FITS, SEGMENTS, Folder, Format
 from passglm_workers.errors import InputError
 
 POINTER = Format("latest", 1)
@@ -35,8 +35,8 @@ def folder_of(out: Folder, name: str) -> Folder:
     return out / _RUNS / name
 
 
-def publish(out: Folder, name: str, record: dict[str, Any], arrays: dict[str, Any]) -> None:
-    FITS.write(folder_of(out, name), record, arrays, ())
+def publish(out: Folder, name: str, record: dict[str, Any], arrays: dict[str, Any], stored: Format = FITS) -> None:
+    stored.write(folder_of(out, name), record, arrays, ())
     with out.saving("runs"):
         out.write(POINTER.manifest_name, json.dumps({**POINTER.stamp, "run": name}).encode())
 
@@ -71,9 +71,23 @@ def history(out: Folder, last: int | None) -> list[dict[str, Any]]:
 
 def _records(out: Folder) -> Any:
     for name in filter(_RUN.fullmatch, reversed((out / _RUNS).names())):
-        if manifest := FITS.manifest(folder_of(out, name)):  # a run that was killed has none
-            FITS.require_version(manifest, folder_of(out, name))
-            yield name, manifest.get(FITS.noun)
+        for stored in (FITS, SEGMENTS):
+            if manifest := stored.manifest(folder := folder_of(out, name)):  # a run that was killed has none
+                stored.require_version(manifest, folder)
+                with stored.reading(folder):
+                    record = manifest[stored.noun]
+                    record = record if stored is FITS else _as_one(record)
+                yield name, record
+
+
+def _as_one(record: dict[str, Any]) -> dict[str, Any]:
+    fits = record["segments"]
+    named = {f"{label}: {name}": own for label, fit in fits.items() for name, own in fit["coefficients"].items()}
+    totals = {
+        "rows": sum(fit["rows"] for fit in fits.values()),
+        "error_sd": max(fit["error_sd"] for fit in fits.values()),
+    }
+    return record | totals | {"date": next(iter(fits.values()))["date"], "coefficients": named}
 
 
 def _changes(record: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:

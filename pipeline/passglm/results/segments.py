@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from passglm.request import Path, folder_path
-from passglm.results import store
+from passglm.results import runs, store
 from passglm.results.fit import Fit
 from passglm.results.table import render_segments
 from passglm.results.text import Text
@@ -72,5 +72,19 @@ class Segments(Mapping[str, Fit]):
             store.Folder(folder_path("out", folder), endpoint), self._record, self._arrays, self._record["sources"]
         )
 
+    def _as_run(self, out: store.Folder | None, about: dict[str, Any]) -> "Segments":
+        name = runs.new_name()
+        record = self._record | {"job": {"run": name, "notes": [], **about}}
+        if out:
+            runs.publish(out, name, record, self._arrays, store.SEGMENTS)
+        return Segments(record, self._arrays)
+
     def __repr__(self) -> str:
         return f"<passglm.Segments by {self._record['by']!r}, {len(self):,} fitted, {len(self.failures):,} failed>"
+
+
+def stored_result(folder: store.Folder) -> Any:
+    """A `Fit`, or `Segments`."""
+    kind, stored = (Segments, store.SEGMENTS) if store.SEGMENTS.manifest(folder) else (Fit, store.FITS)
+    with stored.read(folder) as (record, arrays):
+        return kind(record, arrays)

@@ -11,6 +11,7 @@ import os
 import re
 import uuid
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ class Format:
     def write(self, folder: Folder, record: dict[str, Any], arrays: dict[str, Any], sources: Sequence[str]) -> None:
         self.require_writable(folder, sources)
         name, earlier = f"arrays-{uuid.uuid4().hex}.npz", self.manifest(folder)
-        manifest = as_json({**self.stamp, "arrays": name, self.noun: record})
+        manifest = as_json({**self.stamp, "arrays": name, "checksum": _checksum(record), self.noun: record})
         with folder.saving(self.noun):
             folder.write(name, packed(arrays))
             try:
@@ -134,6 +135,8 @@ class Format:
             )
         self.require_version(manifest, folder)
         with self.reading(folder):
+            if _checksum(manifest[self.noun]) != manifest["checksum"]:
+                raise ValueError(f"the checksum of {self.manifest_name} is wrong")
             yield manifest[self.noun], unpacked(folder.read(os.path.basename(manifest["arrays"])))
 
     @contextmanager
@@ -175,6 +178,11 @@ def write_file(path: str, endpoint: str | None, data: bytes, sources: Sequence[s
         if earlier and earlier.size and (earlier.size > _LARGEST_EXPORT or mark not in folder.read(name)):
             raise InputError(f"{path} exists, and passglm did not write it. Choose another name, or remove it.")
         folder.write(name, data)
+
+
+def _checksum(record: dict[str, Any]) -> int:
+    """Of its values in their order, so that a change of line ends or of indentation does no harm."""
+    return zlib.crc32(json.dumps(record).encode())
 
 
 def packed(arrays: dict[str, Any]) -> memoryview:

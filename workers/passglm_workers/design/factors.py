@@ -22,6 +22,7 @@ from passglm_workers.runtime import Array
 
 #: Of the integrated term.
 MAX_LEVELS = 2_000_000
+MAX_LABEL_BYTES = 10_000
 #: The integrated term's levels are known by a text, their key.
 NO_LEVELS = pa.array([], pa.large_string())
 
@@ -163,12 +164,18 @@ class Factors:
         if kind is Kind.REAL and not np.isfinite(numbers(seen)).all():
             raise NotFinite(factor)
         try:
-            return as_text(seen, kind)
+            text = as_text(seen, kind)
         except pa.ArrowInvalid:
             raise InputError(
                 f"The column {factor.columns[0]!r} in {self.source} holds bytes that are not UTF-8 text. "
                 "Rewrite it as text, or leave it out."
             ) from None
+        if (longest := np.diff(_offsets(text)).max(initial=0)) > MAX_LABEL_BYTES and not factor.buckets:
+            raise InputError(
+                f"The column {factor.columns[0]!r} in {self.source} has a label of {longest:,} bytes, and the limit is "
+                f"{MAX_LABEL_BYTES:,}. Free text is no factor: leave it out, or store its words as a list for tokens()."
+            )
+        return text
 
 
 def as_label(value: Label, kind: Kind) -> Label:
@@ -224,10 +231,11 @@ def _joined(*texts: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(*texts, pa.scalar(":", pa.large_string()))
 
 
+def _offsets(texts: pa.Array) -> Array:
+    return np.frombuffer(texts.buffers()[1] or b"", np.int64)[texts.offset :][: len(texts) + 1]
+
+
 def _checksums(texts: pa.Array) -> Array:
-    _, offsets, data = texts.buffers()
     out = np.empty(len(texts), np.int64)
-    tokens.checksums(
-        np.frombuffer(offsets, np.int64)[texts.offset :], np.frombuffer(data or b"", np.uint8), _CRC_TABLE, out
-    )
+    tokens.checksums(_offsets(texts), np.frombuffer(texts.buffers()[2] or b"", np.uint8), _CRC_TABLE, out)
     return out

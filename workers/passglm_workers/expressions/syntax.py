@@ -74,6 +74,10 @@ def parse(text: str, today: datetime.date | None = None) -> tuple[Node, tuple[Li
     return _translate(syntax, text, 0), None
 
 
+def too_deep() -> InputError:
+    return InputError(f"An expression nests more than {MAX_DEPTH} operations. Store part of it as a column.")
+
+
 def _set_days(syntax: ast.expr, today: datetime.date | None, text: str) -> None:
     """Replaces each relative date by a constant."""
 
@@ -119,7 +123,7 @@ def _leading_levels(settings: list[ast.expr], text: str) -> tuple[Literal, ...]:
 
 def _translate(syntax: ast.expr, text: str, depth: int) -> Node:
     if depth > MAX_DEPTH:
-        raise InputError(f"An expression nests more than {MAX_DEPTH} operations. Store part of it as a column.")
+        raise too_deep()
 
     def inner(operand: ast.expr) -> Node:
         return _translate(operand, text, depth + 1)

@@ -20,7 +20,8 @@ from passglm_workers.families.links import (
     ROOT,
     Link,
 )
-from passglm_workers.runtime import Array
+from passglm_workers.reading.columns import read_only
+from passglm_workers.runtime import Array, kernel
 
 # Stands in for 0 in 0 * log(0), and is the least response of a family that needs positive ones.
 _TINY = 1e-300
@@ -56,12 +57,12 @@ class Binomial(Family):
         return float(special.logit(min(max(mean, 1e-6), 1 - 1e-6)))
 
     def least_loss(self, y: Array) -> Array:
-        if not np.any(y * (1 - y)):  # the usual case needs no logarithms
+        if _is_binary(y):  # the usual case needs no logarithms
             return np.zeros_like(y)
         return -y * log(y + _TINY) - (1 - y) * log(1 - y + _TINY)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        if not np.any(y * (1 - y)):
+        if _is_binary(y):
             return 0.0
         ways = -log1p(weight) - special.betaln(1 + weight * y, 1 + weight * (1 - y))
         return ways - weight * self.least_loss(y)
@@ -108,10 +109,10 @@ class Poisson(_LogMean):
         return exp(np.minimum(xi, LARGEST_LOG))
 
     def least_loss(self, y: Array) -> Array:
-        return y - y * log(y + _TINY)
+        return _by_count(lambda count: count - count * log(count + _TINY), y)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -weight * _by_count(lambda count: special.gammaln(count + 1) + self.least_loss(count), y)
+        return weight * _by_count(lambda count: -special.gammaln(count + 1) - self.least_loss(count), y)
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         return _stats().poisson.ppf(chance, mean)
@@ -352,11 +353,33 @@ def _stats() -> Any:
     return stats
 
 
+def _is_binary(y: Array) -> bool:
+    return _largest_count(read_only(np.asarray(y, float).ravel())) >= 0
+
+
 def _by_count(function: Callable[[Array], Array], y: Array) -> Array:
     """Small counts repeat, so a costly function of them is looked up."""
-    if y.size > _TABULATED_COUNTS > y.max() and np.array_equal(counts := y.astype(np.intp), y):
-        return function(np.arange(y.max() + 1))[counts]
+    if y.size > _TABULATED_COUNTS and (most := _largest_count(flat := read_only(np.asarray(y, float).ravel()))) >= 0:
+        return _looked_up(function(np.arange(most + 1.0)), flat).reshape(y.shape)
     return function(y)
+
+
+@kernel
+def _largest_count(y: Array) -> int:
+    """Or -1, unless all are small counts."""
+    most, fits = np.int32(0), True
+    for i in range(len(y)):
+        count = np.int32(min(max(y[i], 0.0), _TABULATED_COUNTS))
+        most, fits = max(most, count), fits & (count == y[i])
+    return int(most) if fits else -1
+
+
+@kernel
+def _looked_up(table: Array, y: Array) -> Array:
+    out = np.empty(len(y))
+    for i in range(len(y)):
+        out[i] = table[np.uint32(y[i])]
+    return out
 
 
 def _stirling(x: Any) -> Any:

@@ -94,14 +94,17 @@ class Expansion:
             leverage += np.nan_to_num(self._guide.quota.held_leverage * (_NEAR_THE_END * unit.mean() / unit) ** 2)
             leverage[outside], eta[outside] = 1e300, family.predictor(0.5)
         terms = self._terms(rows, eta, leverage)
-        held = self._keep_witnesses(rows, terms, leverage, outside, self._guide.quota.times(read / len(rows)))
+        score, curvature = terms.score * rows.weight, terms.curvature * rows.weight
+        quota = self._guide.quota.times(read / len(rows))
+        held = self._keep_witnesses(rows, terms, (leverage, score, curvature), outside, quota)
 
-        skipped = np.union1d(held, outside)
-        weight = rows.weight.copy()
-        weight[skipped] = 0
+        skipped, weight = np.union1d(held, outside) if len(outside) else held, rows.weight
+        if len(skipped):
+            weight = weight.copy()
+            weight[skipped] = score[skipped] = curvature[skipped] = 0
         self._loss += float(terms.loss @ weight)
-        self._score += rows.totals(terms.score * weight, width)
-        rows.add_half_gram(terms.curvature * weight, self._half_curvature, precision=self._guide.precision)
+        self._score += rows.totals(score, width)
+        rows.add_half_gram(curvature, self._half_curvature, precision=self._guide.precision)
         further = self._further.plus(replace(rows, weight=weight), terms, skipped)
         self._further = replace(further, outside=further.outside + len(skipped) - len(held))
         if further.information is not None:
@@ -110,20 +113,21 @@ class Expansion:
     def _terms(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
         return Terms(self._guide.family, rows.response, eta, self._guide.family.baseline(rows.response))
 
-    def _keep_witnesses(self, rows: Rows, terms: Terms, leverage: Array, outside: Array, quota: Quota) -> Array:
-        """Returns the held rows."""
+    def _keep_witnesses(
+        self, rows: Rows, terms: Terms, claims: tuple[Array, ...], outside: Array, quota: Quota
+    ) -> Array:
+        """From each row's leverage, score and curvature. Returns the held rows."""
         family, unit = terms.family, 1.0 if terms.family.quadratic else terms.family.unit(terms.eta)
-        score, curvature = terms.score * rows.weight, terms.curvature * rows.weight
+        leverage, score, curvature = claims
         if np.ndim(unit) or unit != 1:
-            score *= unit
-            curvature *= unit * unit
+            score, curvature = score * unit, curvature * unit * unit
         if not uses_observed_information(family) or family.is_shaped:  # the loss may not be convex
-            np.abs(curvature, out=curvature)
+            curvature = np.abs(curvature)
         certainty = rows.weight if family.can_separate else np.zeros(len(rows))
         held, drawn, probability = choose(leverage, score, curvature, certainty, quota, self._rng)
         kept = np.concatenate([held, drawn])
         chances = np.concatenate([np.ones(len(held)), probability])
-        centres = np.where(np.isin(kept, outside), np.nan, terms.eta[kept])
+        centres = np.where(np.isin(kept, outside), np.nan, terms.eta[kept]) if len(outside) else terms.eta[kept]
         held = held[: len(held) * self.holds_rows]
         self._witnesses.append(Witnesses(rows.take(kept), chances, centres, np.arange(len(kept)) < len(held)))
         return held

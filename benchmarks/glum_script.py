@@ -1,0 +1,26 @@
+"""What a user of glum would write: glum_script.py LAKE FORMULA FAMILY [OFFSET_COLUMN] [ERRORS]"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+from glum import GeneralizedLinearRegressor
+
+
+def main(lake, formula, family, exposure="", errors=""):
+    schema = pq.ParquetDataset(lake, partitioning=None).schema
+    names = [name for name in schema.names if name in f"{formula} {exposure} {errors}"]
+    text = [name for name in names if schema.field(name).type in ("string", "large_string")]
+    frame = pd.read_parquet(lake, columns=names, read_dictionary=text, partitioning=None).dropna()
+    offset = np.log(frame[exposure].to_numpy()) if exposure else None
+    model = GeneralizedLinearRegressor(formula=formula, family=family, alpha=0, drop_first=True)
+    model.fit(frame, offset=offset)
+    if errors:
+        clusters = frame[errors.partition(":")[2]].to_numpy() if ":" in errors else None
+        model.std_errors(frame, frame["y"], offset=offset, robust=True, clusters=clusters)
+    print(len(model.coef_) + 1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
