@@ -216,3 +216,12 @@ def test_no_scheduler_and_no_workers(cluster, frame, s3, bucket, proxy, lake, tm
     with Client(cluster.address, set_as_default=False) as closed:
         pass
     assert "closed" in refusal(frame, scheduler=closed)
+
+
+def test_segments_and_an_integrated_term_can_be_submitted(cluster, rows, tmp_path):
+    lake = write(rows[:20_000].assign(shop=np.arange(20_000) % 400), tmp_path / "lake" / "rows.parquet")
+    segments = passglm.wait(passglm.submit("y ~ a + b", lake, by="g", out=tmp_path / "segments", **MODEL))
+    for label, own in rows[:20_000].groupby("g"):
+        assert_agrees(segments[label], exact_fit("y ~ a + b", own, "binomial"))
+    fit = passglm.wait(passglm.submit("y ~ a + (1 | shop)", lake, out=tmp_path / "fit", **MODEL))
+    assert fit.to_dict()["parameters"] == passglm.fit("y ~ a + (1 | shop)", lake, **MODEL, scheduler=cluster.client).to_dict()["parameters"]

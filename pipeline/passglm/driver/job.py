@@ -42,7 +42,7 @@ MAX_CHECKS = 16
 # The witnesses' noise grows with the columns. Their memory is bounded, short of leaving too few to fit a model.
 _WITNESSES_PER_COLUMN, _LEAST_WITNESSES, _MOST_WITNESSES = 1_000, 60_000, 200_000
 # Past this many columns a check takes long enough to be worth sparing, by reading stale groups with the last wave.
-_COSTLY_CHECK = 300
+_COSTLY_CHECK = 60
 # So that the rows of a group of under 20 are held, however few witnesses there are.
 _HELD_PER_LEVEL = 40
 # A term of group effects is integrated out once it has this many levels, and this many times those of all others.

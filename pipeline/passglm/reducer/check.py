@@ -28,7 +28,6 @@ _MARGIN = 4.0
 # Groups with one centre count as equally noisy, unless they differ by this factor. Keeping those whose witnesses look
 # quiet would keep those that missed the large terms, and their errors would add up.
 _STANDS_OUT = 5.0
-_WORST_OVER_TYPICAL = 2.0
 # Coefficients whose noise is traced to groups in one check, and that get a direction of their own.
 _TRACED = 16
 # A level's rows may move this far on average, and one witness twice as far, before their group is read again.
@@ -142,17 +141,23 @@ def check(laplace: Laplace, options: Options, local: Executor) -> Verdict:
 def bound_to_fail(mode: Mode, growth: float, options: Options) -> Array:
     """Groups that the check will reject once the rows have grown by this factor, to be read with the rest.
 
-    There are none unless even a typical coefficient's noise is too much.
+    It goes by each level's own rows, as if no two columns were correlated. The constant stands for the dense columns.
     """
     point, evidence = mode.point, mode.point.objective.evidence
     stale = np.zeros(len(evidence.summaries), bool)
     if evidence.family.quadratic or not growth:
         return stale
-    information = growth * mode.dispersion * point.objective.polynomial.curvature[0, 0]
-    noise = point.objective.expanded * (1 - evidence.witnesses.probability) * point.missed_score**2 / information
-    if not worst_error(np.full(len(point.position), noise.sum()), UNLIKELY) > options.summary_tolerance:
+    width, layout = len(point.theta), evidence.layout
+    information = growth * mode.dispersion * point.objective.polynomial.curvature.diagonal()
+    noise = point.objective.expanded * (1 - evidence.witnesses.probability) * point.missed_score**2
+    variances = evidence.rows.totals(noise, width) / (information + 1)
+    variances[layout.block_of < len(evidence.rows.values)] = variances[0]
+    if not worst_error(variances, UNLIKELY) > options.summary_tolerance:
         return stale
-    return _noisiest(evidence, [noise], options.summary_tolerance / _WORST_OVER_TYPICAL, stale)
+    worst = np.argsort(-variances, kind="stable")[:_TRACED]
+    columns = (number * (variances[number] != variances[0]) for number in worst)
+    by_row = (noise * evidence.rows.times(1.0 * (np.arange(width) == k)) / (information[k] + 1) for k in columns)
+    return _noisiest(evidence, by_row, options.summary_tolerance, stale)
 
 
 def _other_errors(point: Point, uses_pearson: bool, tolerance: float, se_tolerance: float) -> list[tuple[Array, float]]:
