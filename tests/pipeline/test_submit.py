@@ -224,4 +224,7 @@ def test_segments_and_an_integrated_term_can_be_submitted(cluster, rows, tmp_pat
     for label, own in rows[:20_000].groupby("g"):
         assert_agrees(segments[label], exact_fit("y ~ a + b", own, "binomial"))
     fit = passglm.wait(passglm.submit("y ~ a + (1 | shop)", lake, out=tmp_path / "fit", **MODEL))
-    assert fit.to_dict()["parameters"] == passglm.fit("y ~ a + (1 | shop)", lake, **MODEL, scheduler=cluster.client).to_dict()["parameters"]
+    assert (
+        fit.to_dict()["parameters"]
+        == passglm.fit("y ~ a + (1 | shop)", lake, **MODEL, scheduler=cluster.client).to_dict()["parameters"]
+    )

@@ -24,7 +24,7 @@ _FAST_MATH = {"reassoc", "contract"}
 
 # glibc keeps twice the largest block that it has seen freed. With less, each batch's arrays go back to the system
 # and are faulted in again, which costs a quarter of a read.
-np.empty(24 << 20, np.uint8)
+np.empty(31 << 20, np.uint8)
 
 
 def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:

@@ -33,11 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run() -> None:
     """The console script. Its output is flushed by now, so it waits neither for threads nor for teardown."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Dask's threads use the cores, and idle BLAS threads spin
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own allocator keeps 60 MB idle
     logging.getLogger("distributed.client").disabled = True  # its tracebacks would bury the one-line error
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(200_000)  # collecting at the usual rate during imports costs a tenth of a second
-    # emcee does without these two, which serve a move and a backend that are not used and are slow to import.
+    gc.set_threshold(1_000_000)  # collecting during imports costs a tenth of a second
+    # emcee and Dask do without these, which serve a move, a backend and widgets, and are slow to import.
     if sys.argv[1:2] in (["fit"], ["demo"], ["run"]):
-        sys.modules.update({"scipy.stats": None, "h5py": None})  # type: ignore[dict-item]
+        sys.modules.update({"scipy.stats": None, "h5py": None, "jinja2": None})  # type: ignore[dict-item]
     os._exit(main())

@@ -20,6 +20,8 @@ _SLOPE_SCALE, _INTERCEPT_SCALE = 2.5, 10.0
 # For theta and shape. It is nearly flat over their usual values, and its tail reaches the Poisson or normal limit.
 _UNITLESS_SCALE = 10.0
 
+_CHUNK = 256
+
 _PLAIN = str.maketrans('"', "'", " `")
 
 #: What the user asked for, by name. The unnamed prior is under None.
@@ -61,10 +63,22 @@ class Prior:
 
     @cached_property
     def precision(self) -> Array:
-        precision = (self.root.T @ self.root).toarray() + self.ridge
-        for scale in self.scales:
-            precision[scale.numbers, scale.numbers] += scale.value**-2
+        precision = np.zeros((len(self.pull),) * 2) + self.ridge
+        self.add_precision(precision)
         return precision
+
+    def add_precision(self, matrix: Array) -> None:
+        """In place, and with no second square. Most rows of the root have one entry, and an intercept's has all."""
+        is_single = np.diff(self.root.indptr) == 1
+        joint, diagonal = (
+            self.root[np.flatnonzero(~is_single)].toarray(),
+            self.root[np.flatnonzero(is_single)].power(2).sum(0),
+        )
+        for start in range(0, len(matrix), _CHUNK):
+            matrix[start : start + _CHUNK] += joint[:, start : start + _CHUNK].T @ joint
+        for scale in self.scales:
+            diagonal[scale.numbers] += scale.value**-2
+        matrix[np.diag_indices_from(matrix)] += diagonal
 
     def at_scales(self, values: Sequence[float]) -> "Prior":
         scales = tuple(replace(scale, value=value) for scale, value in zip(self.scales, values, strict=True))

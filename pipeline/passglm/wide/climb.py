@@ -33,7 +33,7 @@ _CURVATURE_BYTES, _CURVATURE_SHARDS = 10e9, (2, 24)
 _SETTLED = 0.002
 # A reference level has no prior of its own, and counts as having this one.
 _LEAST_PRECISION = 0.1
-_PROBES, _CHUNK = 64, 512
+_PROBES = 64
 
 
 @dataclass(frozen=True)
@@ -110,16 +110,11 @@ class Climb:
         """Each square is let go as soon as the next is made."""
         here = self.read(position, with_curvature=True)
         self._job.progress.show("factoring the curvature")
-        matrix, root = unfolded(here.sums.triangle, self._census.layout.width), self._prior.root
+        matrix = unfolded(here.sums.triangle, self._census.layout.width)
         here = Reading(position, replace(here.sums, triangle=np.empty(0)))
         self.diagonal, matrix = matrix.diagonal().copy(), self._coding.project(matrix)
-        is_single = np.diff(root.indptr) == 1
-        joint = root[np.flatnonzero(~is_single)].toarray()
-        for start in range(0, len(matrix), _CHUNK):
-            part = matrix[start : start + _CHUNK]
-            part /= self.dispersion
-            part += joint[:, start : start + _CHUNK].T @ joint
-        matrix[np.diag_indices_from(matrix)] += root[np.flatnonzero(is_single)].power(2).sum(0)
+        matrix /= self.dispersion
+        self._prior.add_precision(matrix)
         try:
             with on_cores(thread_count(remote=False)):
                 self.curvature = Curvature(matrix, overwrite=True)

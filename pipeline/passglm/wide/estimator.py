@@ -1,8 +1,7 @@
 """From a lake to the fit of a wide model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,25 +32,30 @@ _SAMPLED_ROWS = 20_000
 _MOST_TESTED = 1_000
 
 
-@dataclass(frozen=True)
-class WideEstimate(Estimate):
-    """It has no covariance, but a root of the working coefficients' one."""
+class Root:
+    """Of the covariance of the user's coefficients, which is never formed."""
 
-    whitening: Array | None = None
+    def __init__(self, coding: Coding, whitening: Array) -> None:
+        self._to_user, self._whitening = coding.to_user, whitening
+        chunks = np.array_split(np.arange(len(coding)), 1 + len(coding) // _MOST_TESTED)
+        self.se = np.concatenate([np.linalg.norm(self.rows(each), axis=1) for each in chunks])
 
-    def _rooted(self, numbers: Sequence[int]) -> Array:
-        assert self.whitening is not None
-        rows = self.coding.to_user[np.asarray(numbers)]
+    def rows(self, numbers: Array) -> Array:
+        rows = self._to_user[numbers]
         used = np.unique(rows.indices)
-        return rows[:, used] @ self.whitening[used]
+        return rows[:, used] @ self._whitening[used]
 
-    @cached_property
+
+@dataclass(frozen=True, kw_only=True)
+class WideEstimate(Estimate):
+    root: Root
+
+    @property
     def se(self) -> Array:
-        chunks = np.array_split(np.arange(len(self.mode)), 1 + len(self.mode) // _MOST_TESTED)
-        return np.concatenate([np.linalg.norm(self._rooted(each.tolist()), axis=1) for each in chunks])
+        return self.root.se
 
     def covariance_of(self, numbers: Sequence[int]) -> Array | None:
-        return (rooted := self._rooted(numbers)) @ rooted.T if len(numbers) <= _MOST_TESTED else None
+        return (rows := self.root.rows(np.array(numbers))) @ rows.T if len(numbers) <= _MOST_TESTED else None
 
 
 def fit_wide(job: Job) -> Fit:
@@ -73,17 +77,16 @@ def fit_wide(job: Job) -> Fit:
     last = climb.read(mode, variances=None if family.quadratic else climb.variances)
     job.progress.show("sampling")
     with on_cores(thread_count(remote=False)):
-        whitening = climb.curvature.whitening
+        root = Root(coding, climb.curvature.whitening)
     left, further = coding.to_user @ climb.curvature.solve(climb.gradient(last)), last.sums.further
     deviance, null = 2 * last.sums.loss, 2 * further.null.at(np.array([climb.level])).loss
     aic = akaike(family, further.log_constant, last.sums.loss, deviance, len(coding), tally)
     found = coding.to_user @ mode, np.empty(0), deviance, climb.dispersion
-    estimate = WideEstimate(coding, prior, tally, *found, None, null, aic, whitening)
+    estimate = WideEstimate(coding, prior, tally, *found, float(np.abs(left / root.se).max()), null, aic, root=root)
     target, rng = WideTarget(estimate, climb, last), np.random.default_rng(job.seed(Randomness.DRAWS))
     del climb  # and its factor
     draws = sample_thinned(target, options.draws, rng, job.local)
     details = {"passes": job.reader.passes, "chains": {}, "ranges": job.reader.ranges}
-    estimate = replace(estimate, error_sd=float(np.abs(left / estimate.se).max()))
     warnings = overdispersion(family, further.pearson, tally, coding)
     return assemble(options, job.lake, job.model, estimate, draws, details, warnings)
 

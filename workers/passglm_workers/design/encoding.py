@@ -21,7 +21,7 @@ from passglm_workers.runtime import Array
 
 # A batch is large enough to hide Python's overhead, and small enough to stay in the last-level cache.
 _BATCH_BYTES = 16 << 20
-_BATCH_ROWS = (4_096, 65_536)
+_BATCH_ROWS = (4_096, 131_072)
 _GUESSED_TOKENS = 24
 
 _ONE, _ZERO = Expression("1", 1), Expression("0", 0)
@@ -38,8 +38,7 @@ def row_bytes(design: Design) -> int:
 
 
 def batch_rows(design: Design) -> int:
-    rows = int(np.clip(_BATCH_BYTES // row_bytes(design), *_BATCH_ROWS))
-    return 2 * rows if design.integrated else rows  # each batch hashes all of that term's labels
+    return int(np.clip(_BATCH_BYTES // row_bytes(design), *_BATCH_ROWS))
 
 
 def selected(batch: Batch, where: Expression | None) -> Batch:

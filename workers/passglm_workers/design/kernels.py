@@ -102,12 +102,30 @@ def times_and_norms(
     for start in range(0, len(eta), _TILE):
         stop = min(start + _TILE, len(eta))
         eta_part, norm_part = eta[start:stop], norm[start:stop]
-        for j in range(len(dense)):
+        whole = len(dense) // 4 * 4
+        for j in range(0, whole, 4):
+            a, b, c, d = (
+                dense[j, start:stop],
+                dense[j + 1, start:stop],
+                dense[j + 2, start:stop],
+                dense[j + 3, start:stop],
+            )
+            (p, q, r, s), (t, u, v, w) = theta[j : j + 4], inverse[j : j + 4]
+            for i in range(len(a)):
+                eta_part[i] += a[i] * p + b[i] * q + c[i] * r + d[i] * s
+                norm_part[i] += a[i] * a[i] * t + b[i] * b[i] * u + c[i] * c[i] * v + d[i] * d[i] * w
+        for j in range(whole, len(dense)):
             column, coefficient, factor = dense[j, start:stop], theta[j], inverse[j]
             for i in range(len(column)):
                 eta_part[i] += column[i] * coefficient
                 norm_part[i] += column[i] * column[i] * factor
-        for block in range(len(codes)):
+        whole = len(codes) - (len(codes) - len(values)) // 2 * 2
+        for block in range(whole, len(codes), 2):
+            e, f = codes[block, start:stop], codes[block + 1, start:stop]
+            for i in range(len(e)):
+                eta_part[i] += theta[e[i]] + theta[f[i]]
+                norm_part[i] += inverse[e[i]] + inverse[f[i]]
+        for block in range(whole):
             code = codes[block, start:stop]
             if block < len(values):
                 value = values[block, start:stop]
