@@ -24,8 +24,12 @@ def file(frame, tmp_path):
 
 def test_json_is_the_python_answer_and_all_that_is_printed(file, tmp_path):
     arguments = ["fit", file, *MODEL, "--prior", "flat", "--seed", "3", "--json", "--out", tmp_path / "fit"]
-    done = subprocess.run([*PASSGLM, *arguments], capture_output=True, text=True, check=True)
+    fresh = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "compiled")}
+    first, done = (
+        subprocess.run([*PASSGLM, *arguments], capture_output=True, text=True, check=True, env=fresh) for _ in range(2)
+    )
     printed = json.loads(done.stdout)
+    assert first.stderr.count("compiling") == 1
     assert done.stderr == ""
     assert printed == logistic(file, prior="flat", seed=3).to_dict() == passglm.load(tmp_path / "fit").to_dict()
     designed = {"rows", "dropped", "passes", "error_sd", "parameters", "deviance", "dispersion", "chains", "warnings"}

@@ -80,8 +80,9 @@ def test_nested_groups_are_predicted_stored_and_explained(shops, tmp_path):
     assert "Group effects of area:shop" in (tmp_path / "report.html").read_text()
 
 
-def test_a_new_group_beside_two_known_ones_has_a_finite_mean(shops):
-    fit = passglm.fit("y ~ x + (1 | area)", shops[:2_000], family="poisson", where="area < 'c'")
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_new_group_beside_two_known_ones_has_a_finite_mean(shops, seed):
+    fit = passglm.fit("y ~ x + (1 | area)", shops[:2_000], family="poisson", where="area < 'c'", seed=seed)
     new = fit.predict({"x": 0, "area": "new"}).iloc[0]
     assert new["lower"] < new["mean"] < new["upper"]
 

@@ -1,6 +1,7 @@
 """Small copies of the hard lakes, with few enough witnesses that the polynomials do the work."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import passglm
@@ -46,3 +47,12 @@ def test_an_error_that_stays_above_the_tolerance_fails_the_job(rng, tmp_path, mo
     monkeypatch.setattr("passglm.driver.job.MAX_CHECKS", 1)
     with pytest.raises(passglm.ConvergenceError, match="above the tolerance"):
         logistic(CASES["sorted_by_feature"](ROWS, rng).write(tmp_path), witnesses=WITNESSES, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("apart", [1.0, 1e-4])
+def test_many_dense_columns_lose_nothing_to_single_precision(apart, rng):
+    frame = pd.DataFrame(rng.normal(size=(60_000, 30))).add_prefix("x")
+    frame["x1"] = frame["x0"] + apart * frame["x1"]
+    frame["y"] = 1 * (rng.logistic(size=len(frame)) < frame["x0"] - frame["x2"])
+    fit = passglm.fit("y ~ .", frame, family="binomial", prior="flat", witnesses=10_000)
+    assert_agrees(fit, exact_fit("y ~ " + " + ".join(frame.columns[:-1]), frame, "binomial"))

@@ -39,4 +39,25 @@ def run() -> None:
     # emcee and Dask do without these, which serve a move, a backend and widgets, and are slow to import.
     if sys.argv[1:2] in (["fit"], ["demo"], ["run"]):
         sys.modules.update({"scipy.stats": None, "h5py": None, "jinja2": None})  # type: ignore[dict-item]
+        _announce_compiling()
     os._exit(main())
+
+
+def _announce_compiling() -> None:
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        has_spoken = False
+
+        def on_start(self, _: object) -> None:
+            if not self.has_spoken:
+                self.has_spoken = True
+                print(
+                    "\r" * sys.stderr.isatty() + "passglm: compiling for this machine; later runs reuse it",
+                    file=sys.stderr,
+                )
+
+        def on_end(self, _: object) -> None:
+            """The job's own progress says the rest."""
+
+    event.register("numba:compile", Announcer())

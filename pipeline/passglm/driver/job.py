@@ -108,7 +108,7 @@ class Job:
 
     def start(self) -> State:
         """Runs the chains on a sample, and settles their aggregate on that sample's own mode."""
-        self.progress.show("running the chains", "the first run after installing also compiles")
+        self.progress.show("running the chains")
         if self.is_small:
             groups = self.plan(self.design.guessed_width)
             held, layout = self.reader.hold(groups, None)

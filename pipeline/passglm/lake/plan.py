@@ -47,8 +47,10 @@ def runs(row_groups: Sequence[Piece], rows: float) -> list[Shard]:
 
 def sampled_shards(row_groups: Sequence[Piece], wanted: int, rng: np.random.Generator) -> list[Shard]:
     """Heads of row groups from all over the lake, with `wanted` rows or more where the lake allows."""
+    rows = max(wanted, min(int(rows_in([tuple(row_groups)]) * _SAMPLED_SHARE), _MOST_SAMPLED))
+    # Each place costs a file's footer, so tiny row groups are taken several at a time.
+    row_groups = [piece for shard in runs(row_groups, rows / (2 * _SAMPLED_PLACES)) for piece in shard]
     sizes = np.array([piece.rows for piece in row_groups])
-    rows = max(wanted, min(int(sizes.sum() * _SAMPLED_SHARE), _MOST_SAMPLED))
     head = max(math.ceil(rows / min(_SAMPLED_PLACES, len(sizes))), min(_LEAST_HEAD, wanted))
     places = math.ceil(rows / np.average(np.minimum(sizes, head), weights=sizes))
     marks = (np.arange(places) + rng.random(places)) / places * sizes.sum()

@@ -120,8 +120,7 @@ class Reducer:
         ridge = coding.project(ridge) / predictor_scale(self._family, tally)[1] ** 2
         prior = replace(prior, ridge=ridge, proper=coding.to_user)
         mode = self._solve(centre, evidence, coding, prior, tally, ROUGH)
-        conditioned = len(evidence.rows.dense) > _FEW_DENSE and _is_well_conditioned(mode)
-        centre = replace(centre_at(mode, tally, centre), is_well_conditioned=conditioned)
+        centre = replace(centre_at(mode, tally, centre), is_well_conditioned=_is_well_conditioned(mode))
         return centre, bound_to_fail(mode, rows / tally.rows, self.options)
 
     def conclude(self, summaries: Sequence[Summary], centre: Centre) -> Answer | ReadAgain:
@@ -148,7 +147,9 @@ class Reducer:
         laplace = Laplace(mode, checked_curvature(mode.precision, coding))
         verdict = check(laplace, self.options, self._local)
         if verdict.stale:
-            return ReadAgain(verdict.stale, centre, verdict.focus)
+            return ReadAgain(
+                verdict.stale, replace(centre, is_well_conditioned=_is_well_conditioned(mode)), verdict.focus
+            )
         null_deviance = NullModel(mode.point).deviance(centre.level)
         return Answer(laplace, coding, mode.prior, tally, verdict.error_sd, null_deviance, centre)
 
@@ -222,8 +223,10 @@ def _projected(theta: Array, evidence: Evidence, coding: Coding) -> Array:
 
 def _is_well_conditioned(mode: Mode) -> bool:
     """A Gaussian loss has no witnesses to put right what is lost."""
-    with suppress(np.linalg.LinAlgError):
-        return not mode.point.objective.family.quadratic and Curvature(mode.precision()).least_pivot > _CONDITIONED
+    objective = mode.point.objective
+    if len(objective.evidence.rows.dense) > _FEW_DENSE and not objective.family.quadratic:
+        with suppress(np.linalg.LinAlgError):
+            return Curvature(mode.precision()).least_pivot > _CONDITIONED
     return False
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from passglm_workers.expressions.tree import LOGIC, Name, Node, Operation, columns_of, is_date
 from passglm_workers.expressions.values import compare, literals_of, numbers_of
 from passglm_workers.reading.columns import Batch
-from passglm_workers.reading.files import File, for_each, opened, read_metadata
+from passglm_workers.reading.files import File, for_each, opened, read_metadata, schema_of
 from passglm_workers.reading.shards import leaf_numbers
 from passglm_workers.runtime import numerics
 
@@ -35,7 +35,7 @@ def selections(files: Sequence[File], condition: Node, labels_only: bool) -> lis
             return [_selection(condition, file.constants, lambda _: None)]
         with opened(file) as handle:
             metadata = read_metadata(handle)
-        leaves, schema = leaf_numbers(file, metadata), metadata.schema.to_arrow_schema()
+        leaves, schema = leaf_numbers(file, metadata), schema_of(metadata).to_arrow_schema()
         constants = {name: value for name, value in file.constants.items() if name not in leaves}
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         return [_selection(condition, constants, _ranges(group, leaves, schema)) for group in groups]

@@ -74,7 +74,7 @@ class File:
         """What this file calls each column of its table that it has."""
         if self.fields is None:
             return None
-        schema = metadata.schema.to_arrow_schema()
+        schema = schema_of(metadata).to_arrow_schema()
         ids = {int(number): each.name for each in schema if (number := (each.metadata or {}).get(b"PARQUET:field_id"))}
         if ids and all(field.id is not None for field in self.fields):
             return {field.name: ids[field.id] for field in self.fields if field.id in ids}
@@ -137,8 +137,8 @@ def read_footers(files: Sequence[File]) -> list[Footer | None]:
             if not file.is_parquet and handle.read(len(_MAGIC)) != _MAGIC:
                 return None
             metadata, like = read_metadata(handle), last
-            if not (like and like[0].schema.equals(metadata.schema) and like[0].metadata == metadata.metadata):
-                like = last = metadata, describe(metadata.schema.to_arrow_schema(), (), file.path)
+            if not (like and schema_of(like[0]).equals(schema_of(metadata)) and like[0].metadata == metadata.metadata):
+                like = last = metadata, describe(schema_of(metadata).to_arrow_schema(), (), file.path)
             sizes = [int(live.sum()) for live in file.live_rows(metadata)] if file.deleted else _sizes(metadata)
             length = 0 if is_remote(file.path) else metadata.serialized_size + 8
             checksum = zlib.crc32(handle.read_at(length, handle.size() - length))
@@ -152,6 +152,11 @@ def read_metadata(handle: pa.NativeFile) -> pq.FileMetaData:
     reader = pq.ParquetReader()
     reader.open(handle)
     return reader.metadata
+
+
+def schema_of(metadata: pq.FileMetaData) -> pq.ParquetSchema:
+    """`metadata.schema` makes a reference cycle, which keeps the whole footer until a collection."""
+    return pq.ParquetSchema(metadata)
 
 
 def _sizes(metadata: pq.FileMetaData) -> list[int]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from passglm_workers.reading.columns import Column
-from passglm_workers.reading.files import REQUESTS, File, opened, read_metadata, requests
+from passglm_workers.reading.files import REQUESTS, File, opened, read_metadata, requests, schema_of
 from passglm_workers.reading.stores import Outage, Patience, is_remote
 from passglm_workers.runtime import Array
 from passglm_workers.stopping import checkpoint
@@ -148,11 +148,11 @@ def _file_batches(piece: Piece, file: File, columns: Mapping[str, Column], batch
 
 def leaf_numbers(file: File, metadata: pq.FileMetaData) -> dict[str, int]:
     """Where each column's values lie in the file. Of the nested columns, that is meant for lists alone."""
-    leaves = list(map(metadata.schema.column, range(metadata.num_columns)))
+    leaves = list(map(schema_of(metadata).column, range(metadata.num_columns)))
     if all(leaf.path == leaf.name for leaf in leaves):
         numbers = {leaf.name: number for number, leaf in enumerate(leaves)}
     else:  # a dot in a path may be part of a name
-        schema = metadata.schema.to_arrow_schema()
+        schema = schema_of(metadata).to_arrow_schema()
         numbers = dict(zip(schema.names, itertools.accumulate(map(_leaves, schema.types), initial=0), strict=False))
     stored = file.stored_names(metadata)
     return numbers if stored is None else {name: numbers[own] for name, own in stored.items() if own in numbers}

@@ -15,6 +15,8 @@ from passglm_workers.runtime import Array
 
 # Up to this sd of the predictor, in its family's unit, three points give the mean to 1e-6. Beyond it, these do.
 _NARROW, _NODES = 0.25, np.polynomial.hermite_e.hermegauss(21)
+# In interquartile ranges, or 6 sd of a Gaussian. Under a heavy tail one draw from further out would decide the mean.
+_FURTHEST = 4.5
 # Draws times rows, at a time.
 _TILE_VALUES = 1 << 20
 
@@ -112,9 +114,11 @@ class Prediction:
                 spare = (self._sd[own] ** 2 - eta.var(1))[:, None]
                 eta *= np.sqrt(1 + np.minimum(spare, 0) / (eta.var(1, keepdims=True) + 1e-300))
                 eta += self.link_mean[own, None] + np.sqrt(np.maximum(spare, 0)) * normal_scores(draws.shape[1], 0)
-            found[2, start : start + step] = self.posterior.family.mean(eta).mean(1)
             eta.sort(axis=1)
             found[:2, start : start + step] = eta[:, ranks].T
+            low, middle, high = (eta[:, [k * draws.shape[1] // 4]] for k in (1, 2, 3))
+            np.clip(eta, middle - _FURTHEST * (high - low), middle + _FURTHEST * (high - low), out=eta)
+            found[2, start : start + step] = self.posterior.family.mean(eta).mean(1)
         return chosen, found[:, copy_of]
 
     @cached_property
