@@ -92,7 +92,7 @@ def test_columns_that_a_model_cannot_use(frame):
     assert "two columns named 'a'" in refusal(pd.concat([frame, frame["a"]], axis=1))
 
 
-@pytest.mark.parametrize("levels", [5_500, 300_000])
+@pytest.mark.parametrize("levels", [21_000, 300_000])
 def test_too_many_levels(levels):
     frame = pd.DataFrame({"y": np.arange(300_000) % 2, "customer": (np.arange(300_000) % levels).astype(str)})
     assert "'customer' has too many levels" in refusal(frame, "y ~ customer")

@@ -47,6 +47,12 @@ def test_thousands_of_tiny_logistic_groups(rng, spread):
         assert (row["mean"], row["sd"]) == (pytest.approx(mean, abs=0.15 * sd), pytest.approx(sd, rel=0.1))
 
 
+def integrate_the_largest(job, layout):
+    """A slope too, which otherwise stays among the columns until they overflow."""
+    if not job.design.integrated:
+        raise job.design.too_many_levels(job.design.blocks[np.bincount(layout.block_of + 1)[1:].argmax()], 0, 0)
+
+
 def shops(family, rows=6_000):
     """`size` is constant within a shop, and a shop lies in one area."""
     rng = np.random.default_rng(1)
@@ -72,7 +78,9 @@ def shops(family, rows=6_000):
 )
 def test_it_agrees_with_the_levels_as_columns(family, link, term, monkeypatch):
     frame, formula = shops(family, 3_000), f"y ~ x + size + g + {term}"
-    fit = passglm.fit(formula, frame, family=family, link=link, witnesses=1_000)
+    with monkeypatch.context() as patch:
+        patch.setattr(driver.Job, "require_few_group_effects", integrate_the_largest)
+        fit = passglm.fit(formula, frame, family=family, link=link, witnesses=1_000)
     monkeypatch.setattr(driver, "_MANY_LEVELS", np.inf)
     exact = passglm.fit(formula, frame, family=family, link=link)
     assert is_integrated(fit)

@@ -18,11 +18,8 @@ from passglm_workers.summaries.terms import Terms
 
 # A row with less curvature than this says nothing of any standard error.
 _NEGLIGIBLE = 1e-9
-# Of a row's predictor. Past it, a tilt would overshoot.
-_MOST_VARIANCE = 2.0
-_DIFFERENCE = 0.05
 #: A level with more variance than this has a curve: its rows' score once their predictors move by each of the nodes.
-CURVED_VARIANCE, NODES = 1 / 100, 0.3 * np.sinh(np.arange(-4.2, 4.3, 0.4))
+CURVED_VARIANCE, NODES = 1 / 100, 0.3 * np.sinh(np.linspace(-4.4, 4.4, 45))
 
 
 @dataclass(frozen=True)
@@ -58,8 +55,20 @@ class Probe:
     level: float
     #: Where the curvature was last taken. Without that, this pass takes it.
     earlier: Array | None
-    #: Roughly each column's posterior variance. With it, the pass measures the skewness.
-    variances: Array | None = None
+    #: With it, the pass also averages the score over the posterior.
+    spread: "Spread | None" = None
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How the columns' coefficients vary, each given the others."""
+
+    #: Of those that are as good as Gaussian.
+    variances: Array
+    #: Cases by columns: the others' distances from their means, each case as likely as any.
+    cases: Array
+    #: 1 for the others, which get curves.
+    is_curved: Array
 
 
 @dataclass(frozen=True)
@@ -71,17 +80,17 @@ class Sums:
     drift: float
     #: The lower triangle of the expected information, row by row, or nothing.
     triangle: Array
-    #: For each column: the tilt that all rows give it, the part of that from its own variance, and its curve.
-    skewness: Array
+    #: For each column, its mean score and then its curve; or nothing.
+    averaged: Array
 
 
 @numerics()
 def exact_sums(shard: Shard, probe: Probe) -> Sums:
     family, width, encoder = probe.design.family, probe.layout.width, Encoder(probe.design, probe.layout)
     loss, score, further, drift = 0.0, np.zeros(width), Further.zero(family, probe.level, 0), 0.0
-    half, skewness = (
+    half, averaged = (
         np.zeros((width * (probe.earlier is None),) * 2),
-        np.zeros(((2 + len(NODES)) * (probe.variances is not None), width)),
+        np.zeros(((1 + len(NODES)) * bool(probe.spread), width)),
     )
     for rows in map(encoder.encode, encoder.usable_batches(shard)):
         terms = Terms(family, rows.response, rows.times(probe.theta) + rows.offset, family.baseline(rows.response))
@@ -92,27 +101,27 @@ def exact_sums(shard: Shard, probe: Probe) -> Sums:
         else:
             then = family.information(rows.times(probe.earlier) + rows.offset) + _NEGLIGIBLE
             drift = max(drift, float(np.abs((terms.information + _NEGLIGIBLE) / then - 1).max()))
-        if probe.variances is not None:
-            skewness += _skewness(rows, terms, probe.variances)
+        if probe.spread:
+            averaged += _averaged(rows, terms, probe.spread)
     square = symmetric(half)
     triangle = np.concatenate([np.empty(0), *(row[: number + 1] for number, row in enumerate(square))])
-    return Sums(loss, score, further, drift, triangle, skewness)
+    return Sums(loss, score, further, drift, triangle, averaged)
 
 
-def _skewness(rows: Rows, terms: Terms, variances: Array) -> Array:
-    below, above = (terms.family.slopes(rows.response, terms.eta + side * _DIFFERENCE)[1] for side in (-1, 1))
-    variance, width = rows.times_and_norms(variances, variances)[1], len(variances)
-    tilt = rows.weight * (below - above) / (4 * _DIFFERENCE) * np.minimum(1, _MOST_VARIANCE / variance)
-    is_curved = (variances > CURVED_VARIANCE) * (np.arange(width) >= len(rows.dense)) * 1.0
-    chosen = np.flatnonzero(rows.times(is_curved))
+def _averaged(rows: Rows, terms: Terms, given: Spread) -> Array:
+    family, width = terms.family, len(given.variances)
+    sd = np.sqrt(rows.times_and_norms(given.variances, given.variances)[1])
+    score = family.slopes(rows.response, terms.eta + np.outer([-1, 1], sd))[0].mean(0)
+    chosen = np.flatnonzero(rows.times(given.is_curved))
     own, eta = rows.take(chosen), terms.eta[chosen]
-    changes = (own.weight * (terms.family.slopes(own.response, eta + node)[0] - terms.score[chosen]) for node in NODES)
-    tilts = rows.totals(tilt * variance, width), rows.totals(tilt, width) * variances
-    return np.array([*tilts, *(own.totals(each, width) for each in changes)])
+    moves = (own.times(case) + (-1) ** number * sd[chosen] for number, case in enumerate(given.cases))
+    score[chosen] = sum(family.slopes(own.response, eta + move)[0] for move in moves) / len(given.cases)
+    curves = (own.totals(own.weight * family.slopes(own.response, eta + node)[0], width) for node in NODES)
+    return np.array([rows.totals(rows.weight * score, width), *curves])
 
 
 def add_sums(_: None, *parts: Sums) -> Sums:
-    names = ("loss", "score", "further", "triangle", "skewness")
+    names = ("loss", "score", "further", "triangle", "averaged")
     totals = {name: reduce(add, (getattr(part, name) for part in parts)) for name in names}
     return Sums(**totals, drift=max(part.drift for part in parts))
 

@@ -189,7 +189,10 @@ class Job:
         blocks = self.design.blocks
         sizes = np.bincount(layout.block_of[layout.dense :], minlength=len(blocks)) * [each.pooled for each in blocks]
         most = sizes.max(initial=0)
-        if not self.design.integrated and most >= max(_MANY_LEVELS, _DOMINANT * (sizes.sum() - most)):
+        if self.design.integrated or most < max(_MANY_LEVELS, _DOMINANT * (sizes.sum() - most)):
+            return
+        # A curve cannot follow a slope on outliers, so slopes stay columns for as long as they fit.
+        if self.design.family.quadratic or not blocks[sizes.argmax()].values:
             raise self.design.too_many_levels(blocks[sizes.argmax()], int(most), layout.width)
 
     def aim(self, state: State, stale: list[int]) -> None:

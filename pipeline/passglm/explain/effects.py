@@ -131,6 +131,10 @@ class Effects:
         alone = [each for each in self._joined.values() if each.name == name]
         alone += [each for factor, each in self._joined.items() if factor.columns == (name,)]
         if not (found := _of(terms, self._joined) or {each.name: each for each in alone[:1]}):
+            if name.strip("()") in self._fit.record["groups"]:
+                raise InputError(
+                    f"{name!r} is a term of group effects. Its levels are in fit.groups and the rating table."
+                )
             known = dict.fromkeys(term.name for term in self._model.terms if term.name != INTERCEPT)
             raise InputError(f"The model has no term {name!r}. {suggestion(name, known)}")
         return found

@@ -18,7 +18,7 @@ from passglm_workers.summaries.summary import Summary, Witnesses
 
 _SUMS = ("pearson", "least_loss", "log_constant", "outside")
 _WITNESS = ("probability", "centre", "held")
-_LEVELS = ("level_totals", "level_curves", "level_cross")
+_LEVELS = ("level_totals", "level_curves", "level_cross", "level_serial")
 
 
 def stored(summary: Summary) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -30,7 +30,7 @@ def stored(summary: Summary) -> tuple[dict[str, Any], dict[str, Any]]:
     arrays |= {f"row_{name}": value for name, value in summary.witnesses.rows.arrays.items()}
     arrays |= {f"witness_{name}": getattr(summary.witnesses, name) for name in _WITNESS}
     if levels := summary.levels:
-        arrays |= _stored_keys("level", levels.keys) | dict(zip(_LEVELS, levels.tables, strict=True))
+        arrays |= _stored_keys("level", levels.keys) | dict(zip(_LEVELS, (*levels.tables, levels.serial), strict=True))
     return {"cells": summary.layout.cells, "tally": tally, "precision": float(further.family.precision)}, arrays
 
 
@@ -68,13 +68,15 @@ def restored(record: dict[str, Any], arrays: dict[str, Any], layout: Layout, fam
 def stored_guide(guide: LevelGuide | None) -> dict[str, Any]:
     if guide is None:
         return {}
-    return _stored_keys("guide", guide.keys) | {f"guide_{name}": own for name, own in guide.spots._asdict().items()}
+    spots = {f"guide_{name}": own for name, own in guide.spots._asdict().items()}
+    return _stored_keys("guide", guide.keys) | spots | {"guide_serial": guide.serial}
 
 
 def restored_guide(arrays: dict[str, Any]) -> LevelGuide | None:
     if "guide_keys" not in arrays:
         return None
-    return LevelGuide(_restored_keys("guide", arrays), Spots(*(arrays[f"guide_{name}"] for name in Spots._fields)))
+    spots = Spots(*(arrays[f"guide_{name}"] for name in Spots._fields))
+    return LevelGuide(_restored_keys("guide", arrays), spots, int(arrays["guide_serial"]))
 
 
 def _stored_keys(prefix: str, keys: pa.Array) -> dict[str, Any]:

@@ -156,7 +156,7 @@ def _common_type(name: str, found: dict[Column, str]) -> Column:
         if column.kind is Kind.OTHER:
             raise InputError(
                 f"The column {name!r} in {where} has the type {column.type_name}, and a model can use numbers, "
-                "booleans, text, times, and lists of text or integers. Convert it, or leave it out (after a '.', "
+                "booleans, text, times, and lists of text or numbers. Convert it, or leave it out (after a '.', "
                 f"write '- `{name}`')."
             )
         if column.kind is not first.kind and not {column.kind, first.kind} <= set(NUMERIC):

@@ -18,7 +18,9 @@ for _tier, _count in enumerate(_POINTS):
     _NODES[_tier, :_count], _LOG_WEIGHTS[_tier, :_count] = _nodes, np.log(_weights / _weights.sum()) + _nodes**2 / 2
 # Of the sd that the best known level has without its prior. A smaller scale is as good as 0, and all rounding.
 _LEAST_SCALE = 1e-3
-_WORTH_THREADS = 5_000
+_WORTH_THREADS, _STEEPEST = 5_000, 1e4
+# A series whose last terms move the log-likelihood by more than this has too few nodes.
+_UNRESOLVED = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,31 @@ class Curves:
                 curves_of(sums, spots, family, own, count) @ integrating.T * spots.reach[own, None]
             )
 
+        last = np.take_along_axis(self._series, TIERS[spots.tier, None] - [0, 1], axis=1)
+        #: It is not under a slope on outliers, whose rows turn within a sliver of the reach.
+        self.is_resolved = family.quadratic or bool(
+            np.abs(last).max() < _UNRESOLVED * (1 + 1e-3 * self._most_information)
+        )
+        rows, squares = sums.totals.T[:2]
+        self._units = np.full(len(rows), np.inf) if family.quadratic else np.sqrt(rows / squares)
+
     def integrals(self, shifts: Array, scale: float, dispersion: float) -> Integrals:
         """With the other coefficients moving each level's rows by its shift."""
         spots, scale = self.spots, max(scale, _LEAST_SCALE * math.sqrt(dispersion / max(self._most_information, 1e-9)))
         out, shares = np.empty((8, len(shifts))), np.zeros((len(shifts), _POINTS[spots.tier.max()]))
         rule = TIERS + 1, _POINTS, _NODES, _LOG_WEIGHTS
-        given = self._series, spots.tier, spots.reach, shifts - spots.centre, scale**-2, dispersion, rule, out, shares
+        given = (
+            self._series,
+            spots.tier,
+            spots.reach,
+            self._units,
+            shifts - spots.centre,
+            scale**-2,
+            dispersion,
+            rule,
+            out,
+            shares,
+        )
         threads = CORES if len(shifts) > _WORTH_THREADS else 1
         in_threads(lambda share: _integrate(*given, len(shifts) * np.array([share, share + 1]) // threads), threads)
         return Integrals(scale, *out, shares)  # type: ignore[call-arg]
@@ -77,8 +98,11 @@ class Curves:
 
 
 @kernel
-def _curve(series: Array, reach: float, distance: float) -> tuple[float, float, float]:
-    """Its value, slope and downward bend. Beyond its reach it goes on as a parabola."""
+def _curve(series: Array, reach: float, unit: float, distance: float) -> tuple[float, float, float]:
+    """Its value, slope and downward bend. Beyond its reach it goes on as a parabola.
+
+    If it still rises there, that peaks where an exponential would. Its own bend could put the peak thousands away.
+    """
     x = min(max(distance / reach, -1.0), 1.0)
     value, slope, bend = series[0] + series[1] * x, series[1], 0.0
     last, now = (1.0, 0.0, 0.0), (x, 1.0, 0.0)
@@ -89,6 +113,8 @@ def _curve(series: Array, reach: float, distance: float) -> tuple[float, float, 
         )
         value, slope, bend = value + series[k] * now[0], slope + series[k] * now[1], bend + series[k] * now[2]
     slope, bend, beyond = slope / reach, max(-bend / reach**2, 0.0), distance - x * reach
+    if beyond * slope > 0 and unit < np.inf:
+        bend = abs(slope) / (unit * math.log1p(min(abs(slope) / (bend * unit), _STEEPEST)))
     return value + beyond * (slope - 0.5 * bend * beyond), slope - bend * beyond, bend
 
 
@@ -97,6 +123,7 @@ def _integrate(
     series: Array,
     tiers: Array,
     reaches: Array,
+    units: Array,
     distances: Array,
     precision: float,
     dispersion: float,
@@ -112,7 +139,7 @@ def _integrate(
         own, mode = series[level, : lengths[tier]], -distance
         low, high, peak, width = -np.inf, np.inf, 0.0, 0.0
         for _ in range(100):
-            peak, slope, bend = _curve(own, reach, distance + mode)
+            peak, slope, bend = _curve(own, reach, units[level], distance + mode)
             pull, width = slope / dispersion - precision * mode, 1 / math.sqrt(bend / dispersion + precision)
             if not abs(pull) * width > 1e-3:
                 break
@@ -124,7 +151,7 @@ def _integrate(
         total = first = second = third = fourth = 0.0
         for point in range(points[tier]):
             x = nodes[tier, point]
-            rise = (_curve(own, reach, distance + mode + width * x)[0] - peak) / dispersion
+            rise = (_curve(own, reach, units[level], distance + mode + width * x)[0] - peak) / dispersion
             share = math.exp(log_weights[tier, point] + rise - precision * width * x * (mode + 0.5 * width * x))
             shares[level, point], total, first = share, total + share, first + share * x
         first /= total

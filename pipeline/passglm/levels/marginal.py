@@ -16,7 +16,7 @@ from passglm_workers.design.factors import places_of
 from passglm_workers.design.layout import padded
 from passglm_workers.design.rows import Rows
 from passglm_workers.levels.summarize import Smoothed
-from passglm_workers.levels.sums import ROUGH_ROWS, LevelGuide
+from passglm_workers.levels.sums import ROUGH_ROWS, LevelGuide, Spots
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.polynomial import Polynomial
 from passglm_workers.summaries.summary import Summary, Witnesses
@@ -24,6 +24,10 @@ from passglm_workers.summaries.summary import Summary, Witnesses
 # Witnesses that are written out in full, less their levels' means: the bounds on their number, and their values.
 _FULL_ROWS, _FULL_VALUES = (4_000, 30_000), 2_000_000
 _TILE_VALUES = 1 << 17
+# A curve must span this many sd of its level's effect, either way.
+_COVERED = 2.5
+# A typical row's shift within its level.
+_ASTRAY = 1.0
 
 
 class Marginal:
@@ -151,7 +155,8 @@ class Given:
     @property
     def loss(self) -> float:
         gain = self.dispersion * (self.levels.log_mass.sum() + self.log_spread)
-        return float(self._within.loss - gain - self._step @ self._correction)
+        bent = self.marginal.weight * (self._exact[1] - self.marginal.summed.curvature)
+        return float(self._within.loss - gain - self.row_shift @ (self.missed + 0.5 * bent * self.row_shift))
 
     @property
     def deviance(self) -> float:
@@ -163,10 +168,39 @@ class Given:
         pulls = self.dispersion * self.levels.mean / self.levels.scale**2
         return self._within.score + pulls @ self.marginal.means + self._correction
 
+    @cached_property
+    def curvature(self) -> Array:
+        marginal, within = self.marginal, self.marginal.full_parts[0]
+        bent = (marginal.weight * (self._exact[1] - marginal.summed.curvature))[marginal.full] / marginal.full_chance
+        between = marginal.sum_of_products(self.dispersion * self.levels.shrinkage / self.levels.scale**2)
+        return self._within.curvature + between + (within * bent) @ within.T
+
     @property
-    def between(self) -> Array:
-        """Each level's curvature in its shift."""
-        return self.levels.shrinkage / self.levels.scale**2
+    def beyond(self) -> Array:
+        """How far each level's posterior reaches past its curve."""
+        reach = np.abs(self.drift) + _COVERED * np.sqrt(self.levels.variance)
+        return np.maximum(reach - self.marginal.curves.spots.reach, 0) * (not self.marginal.family.quadratic)
+
+    @property
+    def is_astray(self) -> bool:
+        """So far from the guide that the polynomial and the witnesses mean nothing."""
+        marginal = self.marginal
+        if marginal.family.quadratic:
+            return False
+        within = np.sqrt(marginal.weight @ self.row_shift**2 / marginal.weight.sum())
+        return not (
+            within < _ASTRAY
+            and np.sqrt(np.mean(self._shifts**2 * marginal.sums.totals[:, 1] / marginal.sums.totals[:, 0]))
+            < 4 * _ASTRAY
+        )
+
+    def next_guide(self, has_slope: bool) -> LevelGuide:
+        marginal, levels = self.marginal, self.levels
+        rows, squares = (np.append(each, each.sum()) for each in marginal.sums.totals.T[:2])
+        sd, slopes = np.sqrt(levels.variance), np.sqrt(squares / rows) if has_slope else None
+        known = zip((levels.mean, sd, levels.third / sd**3, self.beyond), (0, levels.scale, 0, 0), strict=True)
+        spots = Spots.of(marginal.family, slopes, *(np.append(*each) for each in known))
+        return LevelGuide(marginal.sums.keys, spots, int(marginal.sums.serial) + 1)
 
     def as_summary(self) -> Summary:
         """Of a model without the term, whose loss is this one's to second order.
@@ -176,17 +210,17 @@ class Given:
         marginal, full, rows = self.marginal, self.marginal.full, self.marginal.rows.take(self.marginal.full)
         (within, mean), kept = marginal.full_parts, 1 - self.levels.shrinkage
         score = self.score + (kept * marginal.by_level(self.missed_by_curve)) @ marginal.means
-        bent = (marginal.weight * (self._exact[1] - marginal.summed.curvature))[full] / marginal.full_chance
-        curvature = self._within.curvature + marginal.sum_of_products(self.dispersion * self.between)
-        curvature += (within * bent) @ within.T
         dense = within + mean * kept[rows.level]
         eta = marginal.witnesses.centre[full] + self.row_shift[full] + rows.level_value * self.drift[rows.level]
         rows = Rows.of_dense(dense, np.array([rows.response, rows.weight, eta - self.theta @ dense]))
         chances = marginal.witnesses.probability[full] * marginal.full_chance
+        # The step from the centres lowers Pearson's statistic by about as much as the deviance.
+        further = marginal.summary.further
+        pearson = max(further.pearson - 2 * marginal.within.loss + self.deviance, 0)
         return replace(
             marginal.summary,
-            polynomial=Polynomial(self.theta, self.loss, score, curvature),
-            further=replace(marginal.summary.further, information=None),
+            polynomial=Polynomial(self.theta, self.loss, score, self.curvature),
+            further=replace(further, information=None, pearson=pearson),
             witnesses=Witnesses(rows, chances, eta, np.zeros(len(full), bool)),
             levels=None,
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import spsolve
 
-from passglm.levels.reducer import Integrated
+from passglm.levels.integrated import Integrated
 from passglm_workers.design.factors import labels_of
 from passglm_workers.design.layout import Design
 from passglm_workers.runtime import Array

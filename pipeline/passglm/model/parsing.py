@@ -63,8 +63,10 @@ def _parse(text: str, dot_columns: tuple[str, ...]) -> tuple[Expression, list[Pr
         raise InputError(f"The formula {text!r} needs one response on the left of a ~, as in 'y ~ x + g'.")
     if not isinstance(right, formulaic.SimpleFormula):
         raise InputError(_STRAY_BAR.format(text))
-    if not 0 < len(right) <= NARROW_COEFFICIENTS:
-        raise InputError(f"The formula has {len(right):,} terms, and needs from 1 to {NARROW_COEFFICIENTS:,}.")
+    if not len(right):
+        raise InputError("The formula needs an intercept or a term that is no group effect. Remove its 0 or -1.")
+    if len(right) > NARROW_COEFFICIENTS:
+        raise InputError(f"The formula has {len(right):,} terms, and the limit is {NARROW_COEFFICIENTS:,}.")
     products = [() if term == "1" else tuple(map(_expression, term.factors)) for term in right]
     return _expression(left[0].factors[0]), products
 

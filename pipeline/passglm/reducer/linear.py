@@ -52,6 +52,10 @@ class Curvature:
         return np.where(self._diagonal > 0, self._root.diagonal() ** 2 / np.maximum(self._diagonal, 1e-300), 0)
 
     @property
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self._root.diagonal()).sum())
+
+    @property
     def least_pivot(self) -> float:
         return float(self.pivots.min())
 

@@ -39,7 +39,7 @@ from passglm_workers.runtime import Array
 from passglm_workers.summaries.summary import Summary, Tally
 
 if TYPE_CHECKING:
-    from passglm.levels.reducer import Integrated
+    from passglm.levels.integrated import Integrated
 
 # Part of a lake can be separated or lack events where the whole is not. These sd keep a centre moderate:
 # of a level around its term's mean, and of a standardized slope.
@@ -120,7 +120,7 @@ class Reducer:
         ridge = coding.project(ridge) / predictor_scale(self._family, tally)[1] ** 2
         prior = replace(prior, ridge=ridge, proper=coding.to_user)
         mode = self._solve(centre, evidence, coding, prior, tally, ROUGH)
-        centre = replace(centre_at(mode, tally, centre), is_well_conditioned=_is_well_conditioned(mode))
+        centre = replace(_centre_at(mode, tally, centre), is_well_conditioned=_is_well_conditioned(mode))
         return centre, bound_to_fail(mode, rows / tally.rows, self.options)
 
     def conclude(self, summaries: Sequence[Summary], centre: Centre) -> Answer | ReadAgain:
@@ -129,7 +129,7 @@ class Reducer:
         coding, prior = self._posed(evidence, tally)
         mode = self._solve(centre, evidence, coding, prior, tally, EXACT)
         refuse_perfect_fit(mode, tally, design)
-        centre = centre_at(mode, tally, centre)
+        centre = _centre_at(mode, tally, centre)
         sound = mode.point.objective.trusted & [not summary.further.outside for summary in summaries]
         if mode.separation is not None:
             error = separation_error(mode.separation, evidence, coding, tally, design)
@@ -230,7 +230,7 @@ def _is_well_conditioned(mode: Mode) -> bool:
     return False
 
 
-def centre_at(mode: Mode, tally: Tally, last: Centre) -> Centre:
+def _centre_at(mode: Mode, tally: Tally, last: Centre) -> Centre:
     """With centred blocks, so that a level met later starts at the average one."""
     point, objective = mode.point, mode.point.objective
     level = NullModel(point).best_level(last.level, 1e-4) if INTERCEPT in objective.coding.names else 0.0

@@ -49,11 +49,12 @@ class GroupTarget(Density):
         self._priors = [each.distribution for each in scales]
         self._slices = None
         if integrated := answer.integrated:
-            here = integrated.slice(0.0)
+            to_z = answer.laplace.curvature.matrix @ axes
 
             def change(t: float) -> Array:
-                moved = integrated.slice(-t / 2) - here
-                return np.r_[moved[:2], moved[2:] @ axes]
+                moved = integrated.profile(-t / 2) - integrated.here
+                best = moved[2:] @ to_z
+                return np.r_[moved[0] + best @ best / 2, moved[1], best]
 
             self._slices = Cubics(change, 2 * integrated.newton[1], 0.5)
             shares.append(np.zeros(len(axes)))

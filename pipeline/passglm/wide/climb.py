@@ -19,7 +19,7 @@ from passglm.reducer.linear import Curvature, NotPositive
 from passglm.reducer.parameter import least_dispersion
 from passglm_workers.errors import ConvergenceError, InputError
 from passglm_workers.runtime import Array, on_cores
-from passglm_workers.wide import Census, Probe, Sums, add_sums, exact_sums, unfolded
+from passglm_workers.wide import Census, Probe, Spread, Sums, add_sums, exact_sums, unfolded
 
 _MAX_CURVATURES, _STEPS_PER_CURVATURE = 12, 6
 # A standard error changes by half as much as the weights do.
@@ -31,8 +31,6 @@ _NEAR, _SAFE = 0.002, 0.3
 _CURVATURE_BYTES, _CURVATURE_SHARDS = 10e9, (2, 24)
 # Of the dispersion, which also weighs the prior against the data.
 _SETTLED = 0.002
-# A reference level has no prior of its own, and counts as having this one.
-_LEAST_PRECISION = 0.1
 _PROBES = 64
 
 
@@ -74,19 +72,14 @@ class Climb:
             "flat prior that means separation: use the default prior. Or look for extreme values in the predictors."
         )
 
-    @property
-    def variances(self) -> Array:
-        """Of each column's coefficient given the others."""
-        return 1 / (self.diagonal + np.maximum(self._coding.basis @ self._prior.root.power(2).sum(0), _LEAST_PRECISION))
-
-    def read(self, position: Array, *, with_curvature: bool = False, variances: Array | None = None) -> Reading:
+    def read(self, position: Array, *, with_curvature: bool = False, spread: Spread | None = None) -> Reading:
         job, layout, theta = self._job, self._census.layout, self._coding.basis @ position
         shards = plan_shards(job.lake.row_groups, layout.width**2)
         if with_curvature:
             count = int(np.clip(_CURVATURE_BYTES / (12 * layout.width**2), *_CURVATURE_SHARDS))
             count, self._factored_at = min(count, len(shards)), theta
             shards = [sum(shards[k::count], ()) for k in range(count)]
-        probe = Probe(job.design, layout, theta, self.level, None if with_curvature else self._factored_at, variances)
+        probe = Probe(job.design, layout, theta, self.level, None if with_curvature else self._factored_at, spread)
         sums: Sums = job.reader.sum(shards, exact_sums, lambda _: (probe,), add_sums, None, fan_in=2)
         null = sums.further.null
         self.level += float(
@@ -94,13 +87,9 @@ class Climb:
         )
         return Reading(position, sums)
 
-    def gradient(self, here: Reading) -> Array:
-        root = self._prior.root
-        return (
-            self._coding.basis.T @ here.sums.score / self.dispersion
-            + self._prior.pull
-            - root.T @ (root @ here.position)
-        )
+    def gradient(self, here: Reading, score: Array | None = None) -> Array:
+        pull = self._coding.basis.T @ (here.sums.score if score is None else score) / self.dispersion
+        return pull + self._prior.pull - self._prior.root.T @ (self._prior.root @ here.position)
 
     def _cost(self, here: Reading) -> float:
         rooted = self._prior.root @ here.position

@@ -20,7 +20,7 @@ from passglm.results.estimate import Estimate, akaike
 from passglm.results.fit import Fit
 from passglm.sampling.sampler import sample_thinned
 from passglm.wide.climb import Climb
-from passglm.wide.posterior import WideTarget
+from passglm.wide.posterior import Mean, WideTarget
 from passglm_workers.design.layout import MAX_COEFFICIENTS, NARROW_COEFFICIENTS
 from passglm_workers.errors import InputError, listed
 from passglm_workers.runtime import Array, on_cores
@@ -30,6 +30,7 @@ from passglm_workers.wide import Census, add_censuses, take_census
 _SAMPLED_ROWS = 20_000
 # A joint test factors its term's covariance, so a larger term has none.
 _MOST_TESTED = 1_000
+_ROWS_PER_COEFFICIENT = 1.25
 
 
 class Root:
@@ -69,12 +70,19 @@ def fit_wide(job: Job) -> Fit:
     coding, parameter = build_coding(job.model, census.layout), family.parameter.name if family.parameter else None
     require_fitting(options, job.model, coding, tally, parameter)
     refuse_constant_response(tally, design)
+    if family.has_dispersion and tally.rows < _ROWS_PER_COEFFICIENT * len(coding):
+        raise InputError(
+            f"There are {tally.rows:,} rows for {len(coding):,} coefficients, and a wide model needs "
+            f"{_ROWS_PER_COEFFICIENT} for each to tell its noise. Shrink it, or make its largest factor a group effect."
+        )
     prior = build_prior(parse_priors(options.priors), coding, tally, family, parameter)
     _refuse_separated_levels(census, coding, prior, job)
 
     climb = Climb(job, census, coding, prior)
     mode = climb.to_mode()
-    last = climb.read(mode, variances=None if family.quadratic else climb.variances)
+    rng, is_level = np.random.default_rng(job.seed(Randomness.DRAWS)), census.layout.block_of >= design.valued_blocks
+    mean = None if family.quadratic else Mean(climb, coding, prior, is_level, rng)
+    last = mean.read(mode) if mean else climb.read(mode)
     job.progress.show("sampling")
     with on_cores(thread_count(remote=False)):
         root = Root(coding, climb.curvature.whitening)
@@ -83,8 +91,9 @@ def fit_wide(job: Job) -> Fit:
     aic = akaike(family, further.log_constant, last.sums.loss, deviance, len(coding), tally)
     found = coding.to_user @ mode, np.empty(0), deviance, climb.dispersion
     estimate = WideEstimate(coding, prior, tally, *found, float(np.abs(left / root.se).max()), null, aic, root=root)
-    target, rng = WideTarget(estimate, climb, last), np.random.default_rng(job.seed(Randomness.DRAWS))
-    del climb  # and its factor
+    centre = mean.find(last, root.se) if mean else mode
+    target = WideTarget(climb, coding, centre, root.se, mean.shapes if mean else None)
+    del climb, mean  # and their factor
     draws = sample_thinned(target, options.draws, rng, job.local)
     details = {"passes": job.reader.passes, "chains": {}, "ranges": job.reader.ranges}
     warnings = overdispersion(family, further.pearson, tally, coding)

@@ -114,8 +114,9 @@ class Factors:
         (factor,) = self.design.blocks[block].factors
         lists = batch[factor.columns[0]]
         owners, flat = np.arange(len(lists)).repeat(numbers(pc.list_value_length(lists))), lists.flatten()
-        if flat.null_count:
-            owners, flat = owners[flat.is_valid().to_numpy(False)], flat.drop_null()
+        if flat.null_count or pa.types.is_floating(flat.type):
+            known = ~flat.is_null(nan_is_null=True).to_numpy(False)
+            owners, flat = owners[known], flat.filter(known)
         if not len(flat):
             return owners, np.empty(0, np.uint32)
         if not factor.buckets:

@@ -13,6 +13,8 @@ _UNKNOWN = 2**32 - 1
 # A fit has fewer labels than this. Only unseen ones, in rows to predict for, can be more.
 _MOST_REMEMBERED = 100_000
 _WHOLE = 2.0**62
+# Arrow can neither filter these nor look them up.
+_VIEWS = pa.string_view(), pa.binary_view()
 
 #: Gives the numbers of some distinct labels.
 Naming = Callable[[pa.Array], Array | list[int]]
@@ -29,6 +31,7 @@ class Numbering:
     def __call__(self, array: pa.Array, naming: Naming, out: Array | None = None) -> Array:
         encoded, out = dictionary(array), np.empty(len(array), np.uint32) if out is None else out
         indices, entries = numbers(encoded.indices), encoded.dictionary
+        entries = entries.cast(pa.large_binary()) if entries.type in _VIEWS else entries
         if not entries.equals(self._entries):  # the batches of a row group share theirs
             if entries.type != self._seen.type or len(self._seen) >= self._most:
                 self._seen, self._numbers = entries[:0], np.empty(0, np.uint32)

@@ -88,7 +88,10 @@ def _tokens_kind(term: Expression, columns: Mapping[str, Column]) -> Kind:
     assert isinstance(term.tree, Operation)
     operand = term.tree.operands[0]
     if term.as_factor or not isinstance(operand, Name) or columns[operand.column].kind is not Kind.LIST:
-        raise InputError(f"In {term.text!r}, tokens() takes a column of lists, and stands alone. Store one such.")
+        raise InputError(
+            f"In {term.text!r}, tokens() needs the name of a column of lists, with nothing around it. Split text "
+            "into a list of words when the lake is written."
+        )
     if term.buckets is not None and not (type(term.buckets) is int and term.buckets > 0):
         raise InputError(f"In {term.text!r}, buckets must be a whole number of 1 or more.")
     return Kind.LIST

@@ -92,7 +92,7 @@ class LevelExpansion(Expansion):
         return self._sums
 
     def summary(self) -> Summary:
-        sums = self._with_room()
-        return replace(
-            super().summary(), levels=LevelSums(sums.keys, *(each[: len(sums.keys)] for each in sums.tables))
-        )
+        sums, guide = self._with_room(), self._guide.levels
+        assert guide
+        totals, curves, cross = (each[: len(sums.keys)] for each in sums.tables)
+        return replace(super().summary(), levels=LevelSums(sums.keys, totals, curves, cross, guide.serial))

@@ -68,6 +68,8 @@ class LevelGuide:
     keys: pa.Array
     #: With one more, for any level that is new.
     spots: Spots
+    #: Counts the guides of a job.
+    serial: int = 0
 
     @classmethod
     def first(cls, family: Family, slope: float | None) -> "LevelGuide":
@@ -87,6 +89,8 @@ class LevelSums:
     curves: Array
     #: The curvature between its effect and each column.
     cross: Array
+    #: That of the guide.
+    serial: int = 0
 
     @classmethod
     def zero(cls, keys: pa.Array, room: int, nodes: int, width: int) -> "LevelSums":
@@ -97,7 +101,9 @@ class LevelSums:
         return self.totals, self.curves, self.cross
 
     def take(self, levels: Array) -> "LevelSums":
-        return LevelSums(self.keys.take(levels), *(each[levels] for each in self.tables))
+        return LevelSums(
+            self.keys.take(levels), self.totals[levels], self.curves[levels], self.cross[levels], self.serial
+        )
 
     def renumbered(self, positions: Array, width: int) -> "LevelSums":
         cross = np.zeros((len(self.cross), width))
@@ -115,7 +121,7 @@ def add_levels(design: Design, parts: Sequence[LevelSums]) -> tuple[LevelSums, l
     for part, own in zip(parts, places, strict=True):
         for source, target in zip(part.tables, total.tables, strict=True):
             add_rows(source, np.arange(len(own)), own.astype(np.intp), target)
-    return total, [own.astype(np.uint32) for own in places]
+    return replace(total, serial=parts[0].serial), [own.astype(np.uint32) for own in places]
 
 
 @functools.cache

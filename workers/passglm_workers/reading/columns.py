@@ -19,7 +19,7 @@ class Kind(StrEnum):
     REAL = "real"
     TEXT = "text"
     TIME = "time"
-    #: Of text or of integers.
+    #: Of text or of numbers.
     LIST = "list"
     OTHER = "other"
 
@@ -67,7 +67,9 @@ def _kind(arrow_type: pa.DataType) -> Kind:
         return Kind.TIME
     if types.is_list(arrow_type) or types.is_large_list(arrow_type) or types.is_fixed_size_list(arrow_type):
         return (
-            Kind.LIST if Column.of(arrow_type.value_type).kind in (Kind.TEXT, Kind.INTEGER, Kind.EMPTY) else Kind.OTHER
+            Kind.LIST
+            if Column.of(arrow_type.value_type).kind in (Kind.TEXT, Kind.INTEGER, Kind.REAL, Kind.EMPTY)
+            else Kind.OTHER
         )
     return Kind.TEXT if arrow_type in _TEXT_TYPES else Kind.OTHER
 
