@@ -53,6 +53,47 @@ def integrate_the_largest(job, layout):
         raise job.design.too_many_levels(job.design.blocks[np.bincount(layout.block_of + 1)[1:].argmax()], 0, 0)
 
 
+def test_a_scale_that_the_rows_hardly_tell_carries_the_slope_with_it(rng):
+    frame = pd.DataFrame({"id": np.arange(1_500), "x": rng.integers(2, size=1_500) - 0.5})
+    frame["y"] = rng.logistic(size=1_500) < 2 * frame["x"] + rng.normal(size=1_500)
+    fit, (z, shares) = (
+        logistic(frame, "y ~ 0 + x + (1 | id)", prior="normal(0,5)"),
+        np.polynomial.hermite_e.hermegauss(99),
+    )
+    slopes, scales = np.meshgrid(np.linspace(0.5, 12, 400), np.linspace(0.01, 9, 200))
+    chance = special.expit(slopes[..., None] / 2 + scales[..., None] * z) @ shares / shares.sum()
+    agreeing = (frame["y"] == (frame["x"] > 0)).sum()
+    density = agreeing * np.log(chance) + (1_500 - agreeing) * np.log1p(-chance) - slopes**2 / 50 - scales
+    assert_matches(fit.coefficients.loc["x"], *moments(slopes, density))
+    assert_matches(fit.parameters.iloc[0], *moments(scales, density))
+
+
+@pytest.mark.parametrize(("level", "spread"), [(0, 3), (13, 0.5)])
+def test_counts_far_from_the_first_centres(rng, level, spread):
+    effects, frame = (
+        rng.normal(0, spread, 1_000),
+        pd.DataFrame({"g": np.arange(10_000) % 1_000, "x": rng.normal(size=10_000)}),
+    )
+    frame["y"] = rng.poisson(np.exp(level + frame["x"] / 2 + effects[frame["g"]]))
+    fit = passglm.fit("y ~ x + (1 | g)", frame, family="poisson")
+    for row, truth in ((fit.parameters.iloc[0], effects.std()), (fit.coefficients.loc["x"], 0.5)):
+        assert abs(row["mean"] - truth) < 3 * row["sd"]
+    assert fit.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "cause"),
+    [
+        ("I(g % 2) ~ x + (1 | g)", "binomial", "hardly varies"),
+        ("I(g + x) ~ x + (1 | g)", "gaussian", "hardly varies"),
+        ("x ~ (1 | id)", "gaussian", "one row"),
+    ],
+)
+def test_a_term_that_leaves_no_noise_is_refused(rng, formula, family, cause):
+    frame = pd.DataFrame({"g": np.arange(8_000) % 400, "x": rng.normal(size=8_000), "id": np.arange(8_000)})
+    assert cause in refusal(frame, formula, family)
+
+
 def shops(family, rows=6_000):
     """`size` is constant within a shop, and a shop lies in one area."""
     rng = np.random.default_rng(1)

@@ -1,8 +1,10 @@
 """The route of wide models, forced on narrow ones that have an exact answer, and on one that needs it."""
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import passglm
 from passglm.driver import run
@@ -38,8 +40,8 @@ def test_it_agrees_with_an_exact_fit(family, link, forced):
     apart = (ours - theirs).abs().div(theirs["sd"], axis=0).max()
     assert max(apart["mode"], fit.error_sd) < 0.05
     assert (ours["se"] / theirs["se"] - 1).abs().max() < 0.02
-    assert apart["mean"] < 0.3
-    assert (ours["sd"] / theirs["sd"] - 1).abs().max() < 0.2
+    assert apart["mean"] < 0.15
+    assert (ours["sd"] / theirs["sd"] - 1).abs().max() < 0.1
     assert (fit.deviance, fit.null_deviance, fit.aic) == pytest.approx(
         (exact.deviance, exact.null_deviance, exact.aic), rel=1e-5
     )
@@ -47,6 +49,18 @@ def test_it_agrees_with_an_exact_fit(family, link, forced):
     assert (fit.draws.shape[1], fit.to_dict()["sampler"]["draws"], fit.covariance) == (126, 4_032, None)
     ours, theirs = (each.predict(frame[:300], scale="link") for each in (fit, exact))
     assert ((ours - theirs).abs().max(axis=1) < 0.15 * (theirs["upper"] - theirs["lower"])).all()
+
+
+def test_the_mean_is_far_from_the_mode_where_all_levels_are_tiny(rng, forced):
+    frame = pd.DataFrame({"a": rng.permutation(2_400) % 400, "b": np.arange(2_400) % 400, "x": rng.normal(size=2_400)})
+    frame["y"] = rng.logistic(size=2_400) < frame["x"] / 2 - 1.5
+    forced()
+    fit = passglm.fit("y ~ x + C(a) + C(b)", frame, family="binomial")
+    # The intercept's score averages 0 under the exact posterior, so the expected total is the actual one.
+    draws = fit.draws_frame().to_numpy()[::4]
+    eta = draws @ formulaic.model_matrix("x + C(a) + C(b)", frame).to_numpy().T
+    totals = special.expit(eta).sum(1)
+    assert totals.mean() == pytest.approx(frame["y"].sum(), abs=np.sqrt(frame["y"].sum()) / 2)
 
 
 def test_a_job_with_5_200_levels(rng, tmp_path):
@@ -67,6 +81,7 @@ def test_a_job_with_5_200_levels(rng, tmp_path):
     [
         ("y ~ g", {"prior": "flat"}, "Separation"),
         ("y ~ x + I(2 * x)", {"prior": "flat"}, "'I(2 * x)' is collinear"),
+        ("y ~ C(x)", {"family": "gaussian"}, "3,000 rows for 3,000 coefficients"),
         ("y ~ 0 + g", {}, "an intercept"),
         ("y ~ g", {"errors": "robust"}, "model errors"),
         ("y ~ g", {"prior": "cauchy(0,1)"}, "normal or flat"),

@@ -43,7 +43,7 @@ def in_threads(action: Callable[[int], None], threads: int) -> None:
     if threads == 1:
         return action(0)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(action, range(threads)))
+        list(pool.map(np.errstate(all="ignore")(action), range(threads)))
 
 
 class _BlasLimit:

@@ -11,11 +11,13 @@ from passglm.model.priors import Scale
 from passglm.reducer.check import Laplace, worst_error
 from passglm.reducer.linear import Curvature, NotPositive
 from passglm.reducer.parameter import CANCELLED
-from passglm_workers.runtime import Array
+from passglm_workers.runtime import Array, in_threads
 
 _DIFFERENCE, _LONGEST_STEP = 0.02, 0.7
 # Newton's step is the last if it moves a typical row's predictor by less than the first, and is cut to the second.
 _SHORT, _LONG, _MAX_STEPS = 0.03, 1.0, 12
+# The scale's logarithm is followed outwards in these strides, until the log-density has fallen by the last.
+_STRIDE, _MOST_STRIDES, _FAR_OUT = 0.4, 8, 6.0
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,14 @@ class Integrated:
         """
         mode, marginal = self.laplace.mode, self.given.marginal
         coding, prior, scale = mode.point.objective.coding, mode.prior, self.given.scale * math.exp(log_ratio)
-        nearest = min(self._positions, key=lambda known: abs(known - log_ratio), default=None)
-        position = mode.point.position if nearest is None else self._positions[nearest]
-        for _ in range(_MAX_STEPS):
+        nearest = min(sorted(self._positions), key=lambda known: abs(known - log_ratio), default=0)
+        # Near the mode all start alike, so that their errors cancel in differences.
+        position = (
+            mode.point.position if abs(log_ratio) < _STRIDE / 2 else self._positions.get(nearest, mode.point.position)
+        )
+        for number in range(_MAX_STEPS):
             there = (
-                replace(self.given, theta=coding.basis @ position, scale=scale)
-                if self._positions or log_ratio
-                else self.given
+                replace(self.given, theta=coding.basis @ position, scale=scale) if number or log_ratio else self.given
             )
             gradient = there.score @ coding.basis / there.dispersion + prior.slope(position)
             try:
@@ -62,20 +65,33 @@ class Integrated:
     @cached_property
     def newton(self) -> tuple[float, float, Array]:
         """A step in the scale's logarithm, that logarithm's sd, and how the working coefficients follow it."""
-        moves, here = _DIFFERENCE * np.arange(-1, 2), self.here
-        profiles = np.array([self.profile(-_DIFFERENCE), here, self.profile(_DIFFERENCE)])
+        moves, sides = _DIFFERENCE * np.arange(-1, 2), np.empty((2, len(self.here)))
+        in_threads(lambda side: np.copyto(sides[side], self.profile(moves[2 * side])), 2)
+        profiles = np.array([sides[0], self.here, sides[1]])
         prior = self.prior.distribution.log_density(self.given.scale * np.exp(moves)) + moves
         below, middle, above = profiles[:, :2].sum(1) - prior
         bend = max((below + above - 2 * middle) / _DIFFERENCE**2, 0.25)
         step = np.clip((below - above) / (2 * _DIFFERENCE * bend), -_LONGEST_STEP, _LONGEST_STEP)
         return float(step), bend**-0.5, (profiles[2, 2:] - profiles[0, 2:]) / (2 * _DIFFERENCE)
 
+    @cached_property
+    def widest(self) -> Given:
+        """At the largest scale that the posterior reaches, which the curves must span."""
+        found, basis = self.given, self.laplace.mode.point.objective.coding.basis
+        for move in _STRIDE * np.arange(1, _MOST_STRIDES + 1) if self.newton[1] > _STRIDE / 3 else ():
+            profile, scales = self.profile(move), self.given.scale * np.exp([0, move])
+            gain = np.diff(self.prior.distribution.log_density(scales))[0] + move
+            if (profile - self.here)[:2].sum() - gain > _FAR_OUT:
+                break
+            found = replace(self.given, theta=basis @ profile[2:], scale=scales[1])
+        return found
+
     def errors(self, chance: float) -> float:
         """The distance in sd that any coefficient, level or the scale exceeds with at most this chance."""
         given, marginal, levels = self.given, self.given.marginal, self.given.levels
         if marginal.family.quadratic:
             return 0.0 if CANCELLED * marginal.summary.polynomial.loss < given.loss else np.inf
-        if marginal.is_rough or given.beyond.any() or not marginal.curves.is_resolved:
+        if marginal.is_rough or given.beyond.any() or not marginal.curves.is_resolved or self.widest.beyond.any():
             return np.inf
         sampled = 1 - marginal.witnesses.probability
         noise = (sampled * given.missed**2)[marginal.full] / marginal.full_chance

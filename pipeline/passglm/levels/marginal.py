@@ -6,12 +6,12 @@ parts miss.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from passglm.levels.integrals import Curves, Integrals
 from passglm.sampling.chances import chances_for
+from passglm_workers.caching import cached_property
 from passglm_workers.design.factors import places_of
 from passglm_workers.design.layout import padded
 from passglm_workers.design.rows import Rows
@@ -194,11 +194,14 @@ class Given:
             < 4 * _ASTRAY
         )
 
-    def next_guide(self, has_slope: bool) -> LevelGuide:
+    def next_guide(self, has_slope: bool, widest: "Given") -> LevelGuide:
         marginal, levels = self.marginal, self.levels
         rows, squares = (np.append(each, each.sum()) for each in marginal.sums.totals.T[:2])
         sd, slopes = np.sqrt(levels.variance), np.sqrt(squares / rows) if has_slope else None
-        known = zip((levels.mean, sd, levels.third / sd**3, self.beyond), (0, levels.scale, 0, 0), strict=True)
+        more = np.maximum(
+            self.beyond, np.abs(widest.drift - self.drift) + 2 * _COVERED * (np.sqrt(widest.levels.variance) - sd)
+        )
+        known = zip((levels.mean, sd, levels.third / sd**3, more), (0, levels.scale, 0, 0), strict=True)
         spots = Spots.of(marginal.family, slopes, *(np.append(*each) for each in known))
         return LevelGuide(marginal.sums.keys, spots, int(marginal.sums.serial) + 1)
 

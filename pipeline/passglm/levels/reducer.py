@@ -54,13 +54,18 @@ class LevelReducer(Reducer):
             figures = found.errors(LIKELY), null.deviance(centre.level)
             return Answer(found.laplace, coding, found.laplace.mode.prior, tally, *figures, centre, found)
         theta, level = evidence.centred(given.theta, tally.sums), null.best_level(centre.level, 1e-4)
-        moved = Centre(theta, centre.family, level, levels=given.next_guide(bool(design.integrated.values)))
+        moved = Centre(
+            theta,
+            centre.family,
+            level,
+            levels=given.next_guide(bool(design.integrated.values), found.widest if found else given),
+        )
         return ReadAgain(list(range(len(summaries))), moved)
 
     def _settle(self, marginal: Marginal, centre: Centre, prior: Prior) -> tuple[Given, Integrated | None]:
         """In turn, the coefficients at a fixed scale and a Newton step in the scale.
 
-        Gives the last sound point, and the term there unless the lake must be read again first.
+        Gives the last sound point, and the term there unless the search broke off.
         """
         assert prior.integrated
         tally, coding, design = marginal.summary.tally, self._coding(marginal.summary.layout), self._model.design
@@ -96,8 +101,10 @@ class LevelReducer(Reducer):
             if size < _SETTLED:
                 return there, found
             is_near = size < _ROUGHLY or max(abs(step), moved / np.sqrt(marginal.information.sum())) < _NEAR
-            if not np.isfinite(size) or (is_near and found.errors(LIKELY) > _ROUGHLY * self.options.summary_tolerance):
+            if not np.isfinite(size):
                 break
+            if is_near and found.errors(LIKELY) > _ROUGHLY * self.options.summary_tolerance:
+                return there, found
             position = mode.point.position + step * follows
             centre = replace(centre, theta=coding.basis @ position, position=position)
             given = Given(marginal, centre.theta, there.scale * math.exp(step), mode.dispersion)

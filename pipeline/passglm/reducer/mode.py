@@ -114,6 +114,8 @@ def _climb(mode: Mode, accuracy: float) -> Mode:
         if objective.family.link.is_restricted and len(moves) and point.unit.min() < _AT_THE_END * point.unit.mean():
             return replace(mode, out_of_range=True)
         if (decrement < accuracy and move < _RUNNING_OFF / 10) or decrement < _ROUNDING_ONLY:
+            if accuracy < ROUGH and objective.evidence.witnesses.held.all():  # an exact fit ends on a true Newton step
+                step = _factor(mode).bounded_step(gradient, point.position, prior.positive)
             return mode.moved(step) if move < _RUNNING_OFF else mode
         if objective.family.link.is_restricted:  # a loss that is not convex can have a pit at the end of the range
             halfway = 2 * float(np.max(-moves * point.unit / point.eta, initial=0.5))

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from passglm.model.coding import Coding
+from passglm_workers.caching import cached_property
 from passglm_workers.families import Family
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.polynomial import Polynomial

@@ -8,10 +8,10 @@ coefficients at the end.
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from passglm_workers.caching import cached_property
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.families import Family

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from passglm_workers.caching import cached_property
 from passglm_workers.design.encoding import Encoder
 from passglm_workers.design.factors import MAX_LEVELS
 from passglm_workers.design.layout import Design

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy import special
 
+from passglm_workers.caching import cached_property
 from passglm_workers.design.rows import Rows
 from passglm_workers.families import Family
 from passglm_workers.runtime import Array

@@ -1,11 +1,11 @@
 """Each row's loss and its derivatives at a centre. Workers sum them, and the reducer repeats them on the witnesses."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from passglm_workers.caching import cached_property
 from passglm_workers.families import Family
 from passglm_workers.runtime import Array
 
