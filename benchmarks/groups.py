@@ -3,7 +3,7 @@
 groups.py nuts FILE     writes the exact posteriors' moments
 groups.py compare FILE  fits each case on the compressed path, and compares
 groups.py shops [RSCRIPT] [SECONDS]  2 million rows, beside lme4 and glmmTMB if R has them and nanoparquet
-groups.py postcodes                  20 million rows with 100,000 levels
+groups.py {postcodes,visits}         20 million Poisson or logistic rows, with 100,000 levels
 """
 
 import json
@@ -174,6 +174,21 @@ def write_postcodes(lake):
     print(f"The effects' spread is {effects.std():.4f}")
 
 
+def write_visits(file):
+    rng, rows = np.random.default_rng(0), 20_000_000
+    shop, x = zipf(rng, 100_000, rows), rng.standard_normal((5, rows), np.float32)
+    eta = x.sum(0) / 4 - 1 + rng.normal(0, 0.5, 100_000)[shop]
+    frame = pd.DataFrame(dict(zip("abcde", x, strict=True)) | {"shop": shop, "y": rng.logistic(size=rows) < eta})
+    frame.to_parquet(file, row_group_size=125_000, use_dictionary=["shop"])
+
+
+def visits():
+    with tempfile.TemporaryDirectory() as lake:
+        run(sys.executable, __file__, "write_visits", f"{lake}/rows.parquet")
+        for term in ("", " + (1 | shop)"):
+            timed_fit(lake, f"y ~ a + b + c + d + e{term}", "--family", "binomial")
+
+
 def postcodes():
     with tempfile.TemporaryDirectory() as folder:
         lake = make_lake("claims", Path(folder), 0)
@@ -191,4 +206,6 @@ if __name__ == "__main__":
             result = fit_case(case)
             print(f"{case}: {result.passes:.2f} passes\n{errors(result, moments).round(3)}", flush=True)
     else:
-        {each.__name__: each for each in (shops, postcodes, write_postcodes)}[sys.argv[1]](*sys.argv[2:])
+        {each.__name__: each for each in (shops, postcodes, visits, write_postcodes, write_visits)}[sys.argv[1]](
+            *sys.argv[2:]
+        )

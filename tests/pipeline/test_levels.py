@@ -19,14 +19,14 @@ def is_integrated(fit):
     return fit.to_dict()["design"]["integrated"]
 
 
-@pytest.mark.parametrize("spread", [0.0, 1.2, 3.0])
+@pytest.mark.parametrize("spread", [0.0, 1.2, 3.0, 7.0])
 def test_thousands_of_tiny_logistic_groups(rng, spread):
     sizes = np.array([*rng.integers(1, 5, 7_000), *[400] * 3])
     shop = np.repeat(np.arange(len(sizes)), sizes)
     frame = pd.DataFrame({"shop": shop, "y": rng.logistic(size=len(shop)) < rng.normal(-1, spread, len(sizes))[shop]})
     fit = logistic(frame, "y ~ (1 | shop)", prior="flat", witnesses=2_000)
     assert is_integrated(fit) == "shop"
-    assert fit.passes < 3.5
+    assert fit.passes < (3.5 if spread <= 3 else 6)
     (level, scale), z = (each.iloc[0] for each in (fit.coefficients, fit.parameters)), np.linspace(-6, 6, 1_201)
     axes = (
         np.linspace(max(each["mean"] - 6 * each["sd"], low), each["mean"] + 6 * each["sd"], 31)

@@ -119,7 +119,7 @@ def test_rows_of_weight_zero_are_dropped_with_their_levels(frame):
         ("y ~ a +* b", "Cannot read the formula"),
         ("y ~ (a", "Cannot read the formula"),
         ("", "needs one response"),
-        ("y ~ 0", "has 0 terms"),
+        ("y ~ 0", "needs an intercept"),
         ("y ~ y + a", "also a predictor"),
         ("y ~ log(g)", "treats text as a number"),
         ("g ~ a", "exactly two labels"),

@@ -21,6 +21,8 @@ _LEAST_SCALE = 1e-3
 _WORTH_THREADS, _STEEPEST = 5_000, 1e4
 # A series whose last terms move the log-likelihood by more than this has too few nodes.
 _UNRESOLVED = 0.05
+# With few nodes the last terms are no error but the curve's own, up to this share of its curvature.
+_MANY_NODES, _OWN_TERMS = 20, 1e-2
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,11 @@ class Curves:
                 curves_of(sums, spots, family, own, count) @ integrating.T * spots.reach[own, None]
             )
 
-        last = np.take_along_axis(self._series, TIERS[spots.tier, None] - [0, 1], axis=1)
-        #: It is not under a slope on outliers, whose rows turn within a sliver of the reach.
+        last = np.abs(np.take_along_axis(self._series, TIERS[spots.tier, None] - [0, 1], axis=1)).max(1)
+        #: It is not under a slope on outliers, or with a reach too long for the nodes. Small errors of one sign add up.
         self.is_resolved = family.quadratic or bool(
-            np.abs(last).max() < _UNRESOLVED * (1 + 1e-3 * self._most_information)
+            np.all(last < _UNRESOLVED * (1 + _OWN_TERMS * sums.totals[:, 3]))
+            and last @ (TIERS[spots.tier] > _MANY_NODES) < _UNRESOLVED * math.sqrt(len(last))
         )
         rows, squares = sums.totals.T[:2]
         self._units = np.full(len(rows), np.inf) if family.quadratic else np.sqrt(rows / squares)
@@ -119,6 +122,17 @@ def _curve(series: Array, reach: float, unit: float, distance: float) -> tuple[f
 
 
 @kernel
+def _height(series: Array, reach: float, unit: float, distance: float) -> float:
+    """Within its reach the value alone takes a third of the work, by Clenshaw's recurrence."""
+    if abs(distance) > reach:
+        return _curve(series, reach, unit, distance)[0]
+    x, last, now = distance / reach, 0.0, 0.0
+    for k in range(len(series) - 1, 0, -1):
+        last, now = now, series[k] - last + 2 * x * now
+    return series[0] - last + x * now
+
+
+@kernel
 def _integrate(
     series: Array,
     tiers: Array,
@@ -151,7 +165,7 @@ def _integrate(
         total = first = second = third = fourth = 0.0
         for point in range(points[tier]):
             x = nodes[tier, point]
-            rise = (_curve(own, reach, units[level], distance + mode + width * x)[0] - peak) / dispersion
+            rise = (_height(own, reach, units[level], distance + mode + width * x) - peak) / dispersion
             share = math.exp(log_weights[tier, point] + rise - precision * width * x * (mode + 0.5 * width * x))
             shares[level, point], total, first = share, total + share, first + share * x
         first /= total

@@ -13,11 +13,13 @@ from passglm.reducer.linear import Curvature, NotPositive
 from passglm.reducer.parameter import CANCELLED
 from passglm_workers.runtime import Array, in_threads
 
-_DIFFERENCE, _LONGEST_STEP = 0.02, 0.7
+_DIFFERENCE, LONGEST_STEP = 0.02, 0.7
 # Newton's step is the last if it moves a typical row's predictor by less than the first, and is cut to the second.
 _SHORT, _LONG, _MAX_STEPS = 0.03, 1.0, 12
 # The scale's logarithm is followed outwards in these strides, until the log-density has fallen by the last.
 _STRIDE, _MOST_STRIDES, _FAR_OUT = 0.4, 8, 6.0
+# It is not followed past this typical effect, where the curves run out of nodes.
+_WIDEST = 8.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Integrated:
         prior = self.prior.distribution.log_density(self.given.scale * np.exp(moves)) + moves
         below, middle, above = profiles[:, :2].sum(1) - prior
         bend = max((below + above - 2 * middle) / _DIFFERENCE**2, 0.25)
-        step = np.clip((below - above) / (2 * _DIFFERENCE * bend), -_LONGEST_STEP, _LONGEST_STEP)
+        step = np.clip((below - above) / (2 * _DIFFERENCE * bend), -LONGEST_STEP, LONGEST_STEP)
         return float(step), bend**-0.5, (profiles[2, 2:] - profiles[0, 2:]) / (2 * _DIFFERENCE)
 
     @cached_property
@@ -79,12 +81,19 @@ class Integrated:
         """At the largest scale that the posterior reaches, which the curves must span."""
         found, basis = self.given, self.laplace.mode.point.objective.coding.basis
         for move in _STRIDE * np.arange(1, _MOST_STRIDES + 1) if self.newton[1] > _STRIDE / 3 else ():
+            if self.given.typical_effect * math.exp(move) > _WIDEST and not self.given.marginal.family.quadratic:
+                break
             profile, scales = self.profile(move), self.given.scale * np.exp([0, move])
             gain = np.diff(self.prior.distribution.log_density(scales))[0] + move
             if (profile - self.here)[:2].sum() - gain > _FAR_OUT:
                 break
             found = replace(self.given, theta=basis @ profile[2:], scale=scales[1])
         return found
+
+    @property
+    def reach(self) -> float:
+        """The scale's logarithm has no mass this far above its estimate."""
+        return math.log(self.widest.scale / self.given.scale) + 2 * _STRIDE
 
     def errors(self, chance: float) -> float:
         """The distance in sd that any coefficient, level or the scale exceeds with at most this chance."""

@@ -182,6 +182,12 @@ class Given:
         return np.maximum(reach - self.marginal.curves.spots.reach, 0) * (not self.marginal.family.quadratic)
 
     @property
+    def typical_effect(self) -> float:
+        """On the linear predictor, over the noise if there is a dispersion."""
+        rows, squares = self.marginal.sums.totals.T[:2]
+        return self.scale * float(np.sqrt(np.median(squares / rows) / self.dispersion))
+
+    @property
     def is_astray(self) -> bool:
         """So far from the guide that the polynomial and the witnesses mean nothing."""
         marginal = self.marginal

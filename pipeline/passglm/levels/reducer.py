@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from passglm.levels.integrated import Integrated
+from passglm.levels.integrated import LONGEST_STEP, Integrated
 from passglm.levels.marginal import Given, Marginal
 from passglm.model.priors import Prior
 from passglm.reducer.check import LIKELY, UNLIKELY, Laplace
@@ -100,7 +100,10 @@ class LevelReducer(Reducer):
             size = max(moved / 10, abs(step) / sd)  # the coefficients' own step has been taken, and leaves far less
             if size < _SETTLED:
                 return there, found
-            is_near = size < _ROUGHLY or max(abs(step), moved / np.sqrt(marginal.information.sum())) < _NEAR
+            is_near = (
+                max(size / _ROUGHLY, abs(step) / LONGEST_STEP) < 1
+                or max(abs(step), moved / np.sqrt(marginal.information.sum())) < _NEAR
+            )
             if not np.isfinite(size):
                 break
             if is_near and found.errors(LIKELY) > _ROUGHLY * self.options.summary_tolerance:
@@ -113,9 +116,8 @@ class LevelReducer(Reducer):
         return sound, None
 
     def _refuse_giveaway(self, given: Given) -> None:
-        design, totals = self._model.design, given.marginal.sums.totals
-        size = given.scale * math.sqrt(np.median(totals[:, 1] / totals[:, 0]) / given.dispersion)
-        if design.integrated and size > _LARGEST_SCALE[self._family.quadratic]:
+        design = self._model.design
+        if design.integrated and given.typical_effect > _LARGEST_SCALE[self._family.quadratic]:
             raise InputError(
                 f"The levels of {design.integrated.name!r} give {design.response_text!r} away: it hardly varies within "
                 "them, so their scale has no bound. Remove the term, or fit one row for each level."

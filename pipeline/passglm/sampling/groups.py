@@ -53,10 +53,9 @@ class GroupTarget(Density):
 
             def change(t: float) -> Array:
                 moved = integrated.profile(-t / 2) - integrated.here
-                best = moved[2:] @ to_z
-                return np.r_[moved[0] + best @ best / 2, moved[1], best]
+                return np.r_[moved[:2], moved[2:] @ to_z]
 
-            self._slices = Cubics(change, 2 * integrated.newton[1], 0.5)
+            self._slices = Cubics(change, 2 * integrated.newton[1], 0.5, -2 * integrated.reach)
             shares.append(np.zeros(len(axes)))
             pulls.append(np.zeros(len(axes)))
             counts.append(0)
@@ -100,6 +99,9 @@ class GroupTarget(Density):
             return np.zeros((1, 2 + self._count)), np.zeros((1, 2 + self._count))
         noise = t[:, -1] * self._has_noise
         (values, slopes), factor = self._slices(t[:, len(self._roots)] - noise), np.exp(noise)[:, None]
+        # The grid holds the least loss and where it is. That at z = 0 is far too curved to interpolate.
+        values[:, 0] += 0.5 * np.square(values[:, 2:]).sum(1)
+        slopes[:, 0] += (values[:, 2:] * slopes[:, 2:]).sum(1)
         factor = np.where(np.arange(values.shape[1]) == 1, 1, factor)
         return factor * values, factor * slopes
 

@@ -56,14 +56,15 @@ class _Dispersion(Profile):
 class Cubics:
     """Through a costly function on a grid, whose nodes are computed as the walkers reach them."""
 
-    def __init__(self, function: Callable[[float], Array], sd: float, widest: float) -> None:
+    def __init__(self, function: Callable[[float], Array], sd: float, widest: float, least: float = -_FURTHEST) -> None:
+        self._least = least
         # A log-density is about t^4 / sd^2 from a cubic, which this spacing keeps below a hundredth.
         self._spacing = min(0.5 * np.sqrt(sd), widest)
         self._node = functools.cache(lambda number: function(number * self._spacing))
 
     def __call__(self, t: Array) -> tuple[Array, Array]:
         """Its values and slopes, for each t. The first value is infinite where the posterior can have no mass."""
-        inside = np.abs(t) < _FURTHEST
+        inside = (self._least < t) & (t < _FURTHEST)
         below, x = np.divmod(np.where(inside, t, 0) / self._spacing, 1)
         firsts, own = np.unique(below, return_inverse=True)
         nodes = np.array([[self._node(int(first) + k) for k in range(-1, 3)] for first in firsts])

@@ -198,7 +198,12 @@ def with_levels(known: pa.Array, keys: pa.Array, design: Design) -> tuple[pa.Arr
 
 def places_of(keys: pa.Array, known: pa.Array) -> Array:
     """That of an unknown key is after the last."""
-    return numbers(pc.index_in(keys, known).fill_null(len(known)))
+    if len(known) < 2 * len(keys):
+        return numbers(pc.index_in(keys, known).fill_null(len(known)))
+    # Arrow hashes its second argument anew at each call, and to look a label up costs a fifth of that.
+    distinct, places = keys.dictionary_encode(null_encoding="encode"), np.full(len(keys) + 1, len(known), np.int32)
+    places[numbers(pc.index_in(known, distinct.dictionary).fill_null(len(keys)))] = np.arange(len(known))
+    return places[numbers(distinct.indices)]
 
 
 def labels_of(keys: pa.Array, kinds: Sequence[Kind]) -> list[Labels]:

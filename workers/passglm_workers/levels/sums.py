@@ -19,7 +19,7 @@ from passglm_workers.families import Family
 from passglm_workers.runtime import Array
 
 #: The numbers of nodes that a curve can have.
-TIERS = np.array([3, 5, 9, 15, 27, 45])
+TIERS = np.array([3, 5, 9, 15, 27, 45, 81, 135])
 # The nodes reach this many sd, and at least this far in the linear predictor.
 _SPAN, _LEAST_REACH = 4.5, 0.25
 # Before anything is known of the levels, a curve has fewer nodes. It is precise enough for `ROUGH_ROWS` rows.
