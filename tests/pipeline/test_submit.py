@@ -10,6 +10,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 from dask.utils import key_split
 from distributed import Client, PipInstall, get_task_stream
@@ -19,6 +20,8 @@ from exact import exact_fit
 from hard_lakes import CASES
 from own_cluster import OwnCluster
 from passglm.cli import main
+from passglm.driver import run
+from passglm.wide.estimator import fit_wide
 from support import assert_agrees, logistic, refusal, until, write, write_job
 
 FORMULA, ROOT = "y ~ a + b + g", Path(__file__).parents[2]
@@ -216,6 +219,13 @@ def test_no_scheduler_and_no_workers(cluster, frame, s3, bucket, proxy, lake, tm
     with Client(cluster.address, set_as_default=False) as closed:
         pass
     assert "closed" in refusal(frame, scheduler=closed)
+
+
+def test_the_wide_route_gives_the_threaded_answer_on_a_cluster(cluster, lake, monkeypatch):
+    monkeypatch.setitem(run._METHODS, "auto", fit_wide)
+    there = passglm.fit(FORMULA, lake, **MODEL)
+    monkeypatch.delenv("PASSGLM_SCHEDULER")
+    pd.testing.assert_frame_equal(there.coefficients, passglm.fit(FORMULA, lake, **MODEL).coefficients)
 
 
 def test_segments_and_an_integrated_term_can_be_submitted(cluster, rows, tmp_path):
