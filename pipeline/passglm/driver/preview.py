@@ -11,7 +11,7 @@ from passglm_workers.design.encoding import row_bytes
 from passglm_workers.reading.stores import is_remote
 
 # Fitted to the peaks in docs/benchmarks.md: the libraries, each thread's batches, and what a store's reader fetches.
-_BASE, _PER_THREAD, _PER_FETCH = 260 << 20, 35 << 20, 30 << 20
+_BASE, _PER_THREAD, _PER_FETCH = 260 << 20, 70 << 20, 30 << 20
 # The copies of the witnesses, of a square matrix besides the groups' own, and of the draws.
 _WITNESS_COPIES, _SQUARES, _DRAW_COPIES = 4, 30, 3
 #: Levels are unknown until the rows are read, so a second estimate is for a model this wide.
