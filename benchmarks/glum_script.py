@@ -17,7 +17,7 @@ def main(lake, formula, family, exposure="", errors=""):
     model = GeneralizedLinearRegressor(formula=formula, family=family, alpha=0, drop_first=True)
     model.fit(frame, offset=offset)
     if errors:
-        clusters = frame[errors.partition(":")[2]].to_numpy() if ":" in errors else None
+        clusters = pd.factorize(frame[errors.partition(":")[2]])[0] if ":" in errors else None
         model.std_errors(frame, frame["y"], offset=offset, robust=True, clusters=clusters)
     print(len(model.coef_) + 1)
 

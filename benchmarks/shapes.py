@@ -1,6 +1,6 @@
 """Features and shapes of lake that the three main lakes lack, each beside its peers: shapes.py [CASE...] [--no-peers]
 
-Each runs on a large lake through the command line and through Python, and on its first 1,000 rows in a warm process.
+Each runs on a large lake through the command line and through Python, and on 1,000 of its rows in a warm process.
 """
 
 import json
