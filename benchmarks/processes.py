@@ -1,5 +1,7 @@
 """Writes the benchmark lakes, and times whole processes on them."""
 
+import compileall
+import functools
 import json
 import os
 import subprocess
@@ -59,7 +61,15 @@ def model_of(lake):
     return json.loads((lake / "_model.json").read_text())
 
 
+@functools.cache
+def compile_bytecode():
+    """As an install does. An editable one under PYTHONDONTWRITEBYTECODE would compile at each start."""
+    for package in ("pipeline", "workers"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+
+
 def run_passglm(lake, *options, source=None):
+    compile_bytecode()
     model = model_of(lake)
     flags = [part for option, value in model.items() for part in (f"--{option}", value)]
     return run(sys.executable, "-m", "passglm", "fit", source or lake, *flags, "--json", *options)

@@ -40,10 +40,12 @@ def test_products(count, columns, blocks, valued, signed, listed, threads):
         np.arange(count) % 2,
         np.arange(count)[::-2],
     )
-    rows.add_half_gram(weight, half, threads)
+    totals, by_row = np.zeros(width), rng.normal(size=count)
+    rows.add_products(by_row, weight, totals, half, threads)
     rows.add_totals_by(slots, weight, by_slot)
     pairs = [
         (half + half.T, x.T * weight @ x),
+        (totals, by_row @ x),
         (by_slot, [weight * (slots == slot) @ x for slot in (0, 1)]),
         (rows.times_by(slots, by_slot), np.sum(x * by_slot[slots], axis=1)),
         (Rows.joined([rows.take(some), rows]).times(theta), np.r_[x[some] @ theta, x @ theta]),

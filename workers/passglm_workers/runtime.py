@@ -42,8 +42,10 @@ def kernel(function: Function) -> Function:
 def in_threads(action: Callable[[int], None], threads: int) -> None:
     if threads == 1:
         return action(0)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(np.errstate(all="ignore")(action), range(threads)))
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(np.errstate(all="ignore")(action), range(1, threads))
+        action(0)
+        list(others)
 
 
 class _BlasLimit:

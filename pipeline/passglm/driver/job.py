@@ -142,11 +142,14 @@ class Job:
         waves = plan_waves(state.unread, len(state.groups), np.random.default_rng(self.seed(Randomness.WAVES)))
         share = state.rows(state.unread) / self.lake.rows / len(waves)
         for wave in waves:
+            freed = 0.0
             if state.summaries:
                 rows = self.lake.rows * (wave is waves[-1] and state.layout.width > _COSTLY_CHECK)
                 state.centre, stale = self.reducer.steer(state.in_order, state.anchor, state.centre, rows)
-                wave = sorted([*wave, *itertools.compress(sorted(state.summaries), stale)])
-            self.read(state, wave, share / state.rows(wave))
+                again = list(itertools.compress(sorted(state.summaries), stale))
+                freed = sum(len(state.summaries[each].witnesses) for each in again) / self.budget(state.layout.width)
+                wave = sorted([*wave, *again])
+            self.read(state, wave, (share + freed) / state.rows(wave))
 
     def refine(self, state: State) -> Answer:
         """Reads the stalest groups again until the contract holds."""

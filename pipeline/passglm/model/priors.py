@@ -59,11 +59,11 @@ class Prior:
     #: That of the integrated term, whose effects are no coefficients.
     integrated: Scale | None = None
     #: A further precision, which steadies a centre.
-    ridge: Array | float = 0.0
+    ridge: Array | None = None
 
     @cached_property
     def precision(self) -> Array:
-        precision = np.zeros((len(self.pull),) * 2) + self.ridge
+        precision = np.zeros((len(self.pull),) * 2) if self.ridge is None else self.ridge.copy()
         self.add_precision(precision)
         return precision
 
@@ -75,7 +75,7 @@ class Prior:
             self.root[np.flatnonzero(is_single)].power(2).sum(0),
         )
         for start in range(0, len(matrix), _CHUNK):
-            matrix[start : start + _CHUNK] += joint[:, start : start + _CHUNK].T @ joint
+            matrix[start : start + _CHUNK] += np.dot(joint[:, start : start + _CHUNK].T, joint)
         for scale in self.scales:
             diagonal[scale.numbers] += scale.value**-2
         matrix[np.diag_indices_from(matrix)] += diagonal

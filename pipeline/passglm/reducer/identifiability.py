@@ -90,7 +90,9 @@ def checked_curvature(precision_of: Callable[..., Array], coding: Coding) -> Cur
 
 def _unit_diagonal(matrix: Array) -> tuple[Array, Array]:
     scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-    return matrix / scale / scale[:, None], scale
+    scaled = matrix * (1 / scale)
+    scaled *= 1 / scale[:, None]
+    return scaled, scale
 
 
 def collinear_names(information: Array, coding: Coding) -> list[str]:

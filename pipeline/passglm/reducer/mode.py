@@ -51,7 +51,9 @@ class Mode:
     def precision(self, information: Array | None = None, *, convex: bool = False) -> Array:
         """With the loss's own curvature, or with another over the design's columns."""
         data = self.point.objective.coding.project(self.point.information if information is None else information)
-        return data / self.dispersion + self.prior.curvature(self.point.position, convex=convex)
+        data /= self.dispersion
+        data += self.prior.curvature(self.point.position, convex=convex)
+        return data
 
     def gain_over(self, other: "Mode") -> float:
         """How much higher the log-posterior is here."""

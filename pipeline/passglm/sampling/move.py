@@ -34,7 +34,8 @@ class ExactMove(emcee.moves.Move):
     def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, Array]:
         moves = self._rng.standard_normal(state.coords.shape)
         log_prob = -0.5 * np.einsum("ij,ij->i", moves, moves)
-        return emcee.State(self._mean + moves, log_prob=log_prob), np.ones(len(moves), bool)
+        moves += self._mean
+        return emcee.State(moves, log_prob=log_prob), np.ones(len(moves), bool)
 
 
 class RotationMove(emcee.moves.Move):

@@ -23,11 +23,11 @@ MAX_VALUES = 250_000_000
 # Fewer steps than this seldom reach the bound on R-hat, and cannot estimate it well.
 _LEAST_STEPS = 126
 # The run may double this many times. Past four times the draws asked for, it is thinned as it grows.
-_MAX_DOUBLINGS, _KEPT_MULTIPLE = 8, 4
+_MAX_DOUBLINGS, _KEPT_MULTIPLE, _SPARE = 8, 4, 1.25
 _TUNING_STEPS, _MAX_TUNING_ROUNDS, _GOOD_ACCEPTANCE, _MAX_MOVE_STEPS = 24, 16, 0.75, 16
 # A coordinate's mean or log scale is adapted only when it is this far off, which a round's noise seldom is.
 _MISFIT = 0.35
-_VARIABLES_PER_TASK, _WORTH_THREADS, _PARTS = 128, 1_000_000, 4
+_VARIABLES_PER_TASK, _VALUES_PER_TASK, _LEAST_DRAWS_PER_TASK = 128, 500_000, 500
 # Coordinates in one step of all copies. Exact draws bear more copies than those that remember the last.
 _STEP_VALUES, _MOST_COPIES = 16_384, {False: 8, True: 50}
 _MIXES_AT_ONCE, _PARTING_STEPS = 0.9, 3
@@ -41,7 +41,8 @@ class Target(Density, Protocol):
     #: Exactly a standard Gaussian around `start`.
     is_gaussian: bool
 
-    def values(self, z: Array) -> Array: ...
+    def values(self, z: Array) -> Array:
+        """What the coordinates stand for, as many as they."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,11 @@ def sample(
         if doublings < _MAX_DOUBLINGS:
             if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
                 values, thin = values[:, 1::2], 2 * thin
-            values = np.concatenate([values, walkers.draw(values.shape[1], thin, local)], axis=1)
+            # Both shortfalls go as one over the length, so a near miss needs less than a doubling.
+            lacking = _SPARE * max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1)) - 1
+            is_near = lacking < 1 and thin == 1 and not doublings
+            more = 2 * math.ceil(lacking * values.shape[1] / 2) if is_near else values.shape[1]
+            values = np.concatenate([values, walkers.draw(more, thin, local)], axis=1)
     worst = int(rhat.argmax())
     raise ConvergenceError(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
@@ -146,9 +151,13 @@ class _Walkers:
 
     def draw(self, steps: int, thin: int, local: Executor) -> Array:
         z = self.run(steps, thin).reshape(WALKERS * steps, -1)
-        if z.size < _WORTH_THREADS:
-            return self._target.values(z).reshape(WALKERS, steps, -1)
-        return np.vstack(local.map(self._target.values, zip(np.split(z, _PARTS)))).reshape(WALKERS, steps, -1)
+
+        def convert(part: Array) -> None:
+            part[:] = self._target.values(part)
+
+        parts = np.array_split(z, max(min(z.size // _VALUES_PER_TASK, len(z) // _LEAST_DRAWS_PER_TASK), 1))
+        local.map(convert, zip(parts)) if len(parts) > 1 else convert(z)
+        return z.reshape(WALKERS, steps, -1)
 
     def multiply(self) -> None:
         """A step of emcee costs more than a small target does, so walkers that mix in one step go on in copies."""

@@ -25,7 +25,7 @@ _REACH, _FURTHEST_REACH = 6.0, 30.0
 _NEGLIGIBLE_SKEW = 0.03
 _RAKING_SWEEPS = 4
 # Rows at a time, so that the arrays for all walkers stay in cache.
-_TILE = 512
+_TILE = 1_024
 
 
 class Skew:
@@ -79,7 +79,7 @@ class Skew:
         self._loss = self._family.loss(self._response, self._eta)
         self._score, self._curvature = score[kept, None], curvature[kept, None]
         reach = sd[kept] * np.clip(_REACH * np.sqrt(variance[kept]), _REACH, _FURTHEST_REACH)
-        self._reach = np.where(exact, np.inf, reach)[:, None]
+        self._reach = None if exact.all() else np.where(exact, np.inf, reach)[:, None]
         self._design = _Whitened(rows, basis @ axes)
 
     def remainder(self, z: Array, factor: Array, ratio: Array, value: Array | None) -> Array:
@@ -93,16 +93,16 @@ class Skew:
         for start in range(0, len(by_row), _TILE):
             span = slice(start, start + _TILE)
             moves, response, centre = by_row[span], self._response[span], self._eta[span]
-            near = np.clip(moves, -self._reach[span], self._reach[span])
+            near = moves if self._reach is None else np.clip(moves, -self._reach[span], self._reach[span])
             score = family.slopes(response, centre)[0] if shaped else self._score[span]
-            bend = self._curvature[span] * (near * ratio if shaped else near)
-            slope = score - bend - family.slopes(response, centre + near)[0]
+            bend, eta = self._curvature[span] * (near * ratio if shaped else near), centre + near
+            slope = score - bend
+            slope -= family.slopes(response, eta)[0]
             if value is not None:
-                rise = family.loss(response, centre + near) - (
-                    family.loss(response, centre) if shaped else self._loss[span]
-                )
-                total += self._weight[span] @ (rise + near * (score - 0.5 * bend) + slope * (moves - near))
-            by_row[span] = self._weight[span, None] * slope
+                rise = family.loss(response, eta) - (family.loss(response, centre) if shaped else self._loss[span])
+                rise += near * (score - 0.5 * bend)
+                total += self._weight[span] @ (rise if near is moves else rise + slope * (moves - near))
+            np.multiply(self._weight[span, None], slope, out=moves)
         scale = np.ones(1) if shaped else ratio
         if value is not None:
             value -= scale * total

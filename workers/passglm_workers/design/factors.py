@@ -51,6 +51,7 @@ class Factors:
         self.design, self.layout, self.levels = design, layout, levels
         self._parts: Sequence[Part] = ()
         self._numberings: dict[Hashable, Numbering] = defaultdict(Numbering)
+        self._numberings.update({block: Numbering(known) for block, known in layout.texts.items()})
         self._by_level = Numbering(remembers=False)
         #: What the numbers stand for that an interaction's codes are built from.
         self._met: list[Labels] = []

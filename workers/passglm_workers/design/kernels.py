@@ -14,7 +14,7 @@ from passglm_workers.runtime import Array, kernel
 
 # Rows at a time, so that the vectors that a loop returns to stay in the first-level cache.
 _TILE = 1024
-_TURNED_TILE = 512
+_TURNED_TILE = 128
 _BUNDLE = 32
 
 Three = tuple[float, float, float]
@@ -73,25 +73,34 @@ def add_moments(dense: Array, codes: Array, values: Array, sums: Array, squares:
         for i in range(rows):
             sums[codes[block, i]] += values[block, i]
             squares[codes[block, i]] += values[block, i] * values[block, i]
-    counts = np.zeros((len(sums), 2), np.uint32)
+    # A sorted factor's additions would queue for one counter, so neighbouring rows have four.
+    counts, one, whole = np.zeros((len(sums), 4), np.uint32), np.uint32(1), rows // 4
     for block in range(len(values), len(codes)):
-        for i in range(rows):
-            counts[codes[block, i], i & 1] += np.uint32(1)
+        fours = codes[block, : 4 * whole].reshape(whole, 4)
+        for i in range(whole):
+            a, b, c, d = fours[i, 0], fours[i, 1], fours[i, 2], fours[i, 3]
+            counts[a, 0] += one
+            counts[b, 1] += one
+            counts[c, 2] += one
+            counts[d, 3] += one
+        for i in range(4 * whole, rows):
+            counts[codes[block, i], 0] += one
     for j in range(len(sums)):
-        sums[j] += counts[j, 0] + counts[j, 1]
-        squares[j] += counts[j, 0] + counts[j, 1]
+        count = counts[j, 0] + counts[j, 1] + counts[j, 2] + counts[j, 3]
+        sums[j] += count
+        squares[j] += count
 
 
 @kernel
 def add_coded_times(codes: Array, values: Array, theta: Array, eta: Array) -> None:
-    for block in range(len(codes)):
-        code = codes[block]
-        if block < len(values):
-            for i in range(len(code)):
-                eta[i] += values[block, i] * theta[code[i]]
-        else:
-            for i in range(len(code)):
-                eta[i] += theta[code[i]]
+    whole = len(codes) - (len(codes) - len(values)) // 4 * 4
+    for block in range(whole):
+        for i in range(len(eta)):
+            eta[i] += theta[codes[block, i]] * (values[block, i] if block < len(values) else 1.0)
+    for block in range(whole, len(codes), 4):
+        a, b, c, d = codes[block], codes[block + 1], codes[block + 2], codes[block + 3]
+        for i in range(len(eta)):
+            eta[i] += theta[a[i]] + theta[b[i]] + theta[c[i]] + theta[d[i]]
 
 
 @kernel
@@ -180,19 +189,25 @@ def times_by(slots: Array, dense: Array, codes: Array, values: Array, table: Arr
 
 
 @kernel
-def add_narrow_products(dense: Array, roots: Array, tile: Array, half: Array) -> None:
-    """Adds half of (dense * roots) times its transpose, with 4 by 3 sums held in registers.
+def add_narrow_products(dense: Array, by_row: Array, weight: Array, tile: Array, totals: Array, half: Array) -> None:
+    """Adds the dense columns' part of X' by_row and of half X'WX, with 4 by 3 sums held in registers.
 
     BLAS spends as long on packing a matrix of few columns as on multiplying it. The products have the type of `tile`,
     whose three spare rows are 0.
     """
     columns, zero, lower = len(dense), tile.dtype.type(0), np.zeros((len(tile), len(tile)))
-    for start in range(0, len(roots), tile.shape[1]):
-        root = roots[start : start + tile.shape[1]]
+    roots = np.empty(tile.shape[1])
+    for start in range(0, len(weight), len(roots)):
+        amount, own = by_row[start : start + len(roots)], weight[start : start + len(roots)]
+        root = roots[: len(own)]
+        for i in range(len(root)):
+            root[i] = np.sqrt(own[i])
         for j in range(columns):
-            column = dense[j, start : start + tile.shape[1]]
+            column, total = dense[j, start : start + len(roots)], 0.0
             for i in range(len(root)):
                 tile[j, i] = column[i] * root[i]
+                total += column[i] * amount[i]
+            totals[j] += total
         for j in range(0, columns, 4):
             for k in range(0, min(j + 4, columns), 3):
                 a = b = c = d = (zero, zero, zero)
@@ -217,21 +232,31 @@ def _plus_multiple(sums: Three, factor: float, by: Three) -> Three:
 
 @kernel
 def add_coded_products(
-    dense: Array, codes: Array, values: Array, weight: Array, half: Array, share: int, shares: int
+    dense: Array,
+    codes: Array,
+    values: Array,
+    by_row: Array,
+    weight: Array,
+    totals: Array,
+    half: Array,
+    share: int,
+    shares: int,
 ) -> None:
-    """Adds the part of X'WX that involves a block to `half`, each pair once: the whole is half + half'.
+    """Adds the parts of X' by_row and of X'WX that involve a block, each pair once: the whole is half + half'.
 
     No two of the `shares` write to one entry, so each can have a thread.
     """
     rows, columns, blocks, valued = len(weight), len(dense), len(codes), len(values)
     # With the dense columns turned on their side, a row's are added to its cell's in a few wide steps.
-    lanes = np.uint64((columns + 3) // 4 * 4)
+    lanes = np.uint64((columns + 4) // 4 * 4)
     turned, table = np.zeros((_TURNED_TILE, lanes)), np.zeros((len(half), lanes))
     for start in range(0, rows, _TURNED_TILE):
         count = min(_TURNED_TILE, rows - start)
         for j in range(columns):
             for i in range(count):
                 turned[i, j] = dense[j, np.uint64(start + i)] * weight[np.uint64(start + i)]
+        for i in range(count):
+            turned[i, columns] = by_row[np.uint64(start + i)]
         for block in range(share, blocks, shares):
             for i in range(count):
                 cell = codes[block, np.uint64(start + i)]
@@ -254,6 +279,8 @@ def add_coded_products(
         for j in range(columns):
             if table[cell, j] != 0:
                 half[cell, j] += table[cell, j]
+        if table[cell, columns] != 0:
+            totals[cell] += table[cell, columns]
 
     # Three blocks by three: nine additions for seven reads.
     whole = blocks - (blocks - valued) % 3

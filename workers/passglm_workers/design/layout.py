@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from passglm_workers.caching import cached_property
 from passglm_workers.errors import InputError
@@ -148,6 +149,15 @@ class Layout:
     def block_of(self) -> Array:
         """The block of each column, and -1 for a dense one."""
         return np.array([-1] * self.dense + [block for block, _ in self.cells])
+
+    @cached_property
+    def texts(self) -> dict[int, tuple[pa.Array, Array]]:
+        """The labels and columns of each block of one text factor, so that no task has to meet them anew."""
+        found: dict[int, dict[str, int]] = {}
+        for (block, labels), position in self.positions.items():
+            if len(labels) == 1 and isinstance(labels[0], str):
+                found.setdefault(block, {})[labels[0]] = position
+        return {block: (pa.array([*own]), np.array([*own.values()], np.uint32)) for block, own in found.items()}
 
     def including(self, cells: Iterable[Cell], design: Design) -> "Layout":
         new = [cell for cell in dict.fromkeys(cells) if cell not in self.positions]

@@ -15,6 +15,8 @@ _MOST_REMEMBERED = 100_000
 _WHOLE = 2.0**62
 # Arrow can neither filter these nor look them up.
 _VIEWS = pa.string_view(), pa.binary_view()
+_OTHER_TEXT = pa.large_string(), pa.large_binary()
+_NONE = pa.nulls(0), np.empty(0, np.uint32)
 
 #: Gives the numbers of some distinct labels.
 Naming = Callable[[pa.Array], Array | list[int]]
@@ -23,21 +25,24 @@ Naming = Callable[[pa.Array], Array | list[int]]
 class Numbering:
     """One that does not remember asks for the numbers of each new dictionary's labels, as far as rows use them."""
 
-    def __init__(self, *, remembers: bool = True) -> None:
+    def __init__(self, known: tuple[pa.Array, Array] = _NONE, *, remembers: bool = True) -> None:
+        """It starts with some `known` labels and their numbers."""
         self._most = _MOST_REMEMBERED * remembers
-        self._seen, self._numbers = pa.nulls(0), np.empty(0, np.uint32)
-        self._entries, self._table = pa.nulls(0), np.empty(0, np.uint32)
+        (self._seen, self._numbers), (self._entries, self._table) = known, _NONE
 
     def __call__(self, array: pa.Array, naming: Naming, out: Array | None = None) -> Array:
         encoded, out = dictionary(array), np.empty(len(array), np.uint32) if out is None else out
         indices, entries = numbers(encoded.indices), encoded.dictionary
         entries = entries.cast(pa.large_binary()) if entries.type in _VIEWS else entries
         if not entries.equals(self._entries):  # the batches of a row group share theirs
+            if self._seen.type == pa.string() and entries.type in _OTHER_TEXT:
+                self._seen = self._seen.cast(entries.type)
             if entries.type != self._seen.type or len(self._seen) >= self._most:
                 self._seen, self._numbers = entries[:0], np.empty(0, np.uint32)
             self._entries, self._table = entries, np.full(len(entries), _UNKNOWN, np.uint32)
             if len(self._seen):
-                places = numbers(pc.index_in(entries, self._seen).fill_null(len(self._seen)))
+                places = pc.index_in(entries, self._seen)
+                places = numbers(places.fill_null(len(self._seen)) if places.null_count else places)
                 self._table = np.append(self._numbers, np.uint32(_UNKNOWN))[places]
         if _look_up(indices, self._table, out) == _UNKNOWN:
             new = np.zeros(len(entries), bool)

@@ -109,7 +109,7 @@ class Rows:
 
     def times(self, theta: Array) -> Array:
         theta = np.ascontiguousarray(theta)
-        eta = theta[: len(self.dense)] @ self.dense
+        eta = np.dot(theta[: len(self.dense)], self.dense)  # with a vector, @ would keep the GIL
         if len(self.codes):
             kernels.add_coded_times(self.codes, self.values, theta, eta)
         self._with_tokens(tokens.add_times, theta, eta)
@@ -118,7 +118,7 @@ class Rows:
     def totals(self, by_row: Array, width: int) -> Array:
         """X' by_row."""
         out = np.zeros(width)
-        out[: len(self.dense)] = self.dense @ by_row
+        out[: len(self.dense)] = np.dot(self.dense, by_row)
         if len(self.codes):
             kernels.add_coded_totals(self.codes, self.values, by_row, out)
         self._with_tokens(tokens.add_totals, by_row, out)
@@ -139,21 +139,33 @@ class Rows:
             out += np.bincount(owners, table[slots[owners], self.tokens], len(self))
         return out
 
-    def add_half_gram(self, weight: Array, half: Array, threads: int = 1, precision: type = np.float64) -> None:
-        """Adds a matrix A with A + A' = X' diag(weight) X. Products of dense columns are taken in `precision`."""
+    def add_products(
+        self, by_row: Array, weight: Array, totals: Array, half: Array, threads: int = 1, precision: type = np.float64
+    ) -> None:
+        """In one walk, adds X' by_row, and a matrix A with A + A' = X' diag(weight) X.
+
+        A's products of dense columns are taken in `precision`.
+        """
         columns, signed = len(self.dense), weight.min(initial=0) < 0
-        # A matrix times its own transpose is half the work, but needs the weights' roots.
-        by_row = weight if signed else np.sqrt(weight)
         if columns <= _NARROW and not signed:
-            kernels.add_narrow_products(self.dense, by_row, _aligned_tile(columns + 3, precision), half)
+            tile = _aligned_tile(columns + 3, precision)
+            kernels.add_narrow_products(self.dense, by_row, weight, tile, totals, half)
         else:
+            # A matrix times its own transpose is half the work, but needs the weights' roots.
+            factor = weight if signed else np.sqrt(weight)
             for span in self._tiles():
-                scaled: Array = (self.dense[:, span] * by_row[span]).astype(precision, copy=False)
-                half[:columns, :columns] += 0.5 * (scaled @ (self.dense[:, span] if signed else scaled).T)
+                part = self.dense[:, span]
+                scaled: Array = np.multiply(part, factor[span], out=np.empty(part.shape, precision), casting="unsafe")
+                half[:columns, :columns] += 0.5 * (scaled @ (part if signed else scaled).T)
+                totals[:columns] += part @ by_row[span]
         if len(self.codes):
-            add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, weight, half)
+            add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, by_row, weight, totals, half)
             in_threads(lambda share: add(share, threads), threads)
+        self._with_tokens(tokens.add_totals, by_row, totals)
         self._with_tokens(tokens.add_products, self.dense, self.codes, self.values, weight, half)
+
+    def add_half_gram(self, weight: Array, half: Array, threads: int = 1, precision: type = np.float64) -> None:
+        self.add_products(weight, weight, np.zeros(len(half)), half, threads, precision)
 
     def gram(self, weight: Array, width: int) -> Array:
         """X' diag(weight) X. The reducer has the cores to itself, and the sums do not depend on the threads."""

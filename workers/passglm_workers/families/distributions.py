@@ -133,7 +133,7 @@ class NegativeBinomial(_LogMean):
             return (count + theta - 0.5) * log1p(count / theta) - count + _stirling(count + theta) - _stirling(theta)
 
         spread = log1p(self.precision * exp(np.minimum(xi, LARGEST_LOG)))
-        return (y + theta) * spread - y * xi - (rising(y) if np.ndim(theta) else _by_count(rising, y))
+        return (y + theta) * spread - y * xi - _by_count(rising, y, np.ndim(theta))
 
     @staticmethod
     def natural_slopes(y: Any, xi: Any, precision: Any, constant: float) -> tuple[Any, Any]:
@@ -357,8 +357,13 @@ def _is_binary(y: Array) -> bool:
     return _largest_count(read_only(np.asarray(y, float).ravel())) >= 0
 
 
-def _by_count(function: Callable[[Array], Array], y: Array) -> Array:
-    """Small counts repeat, so a costly function of them is looked up."""
+def _by_count(function: Callable[[Array], Array], y: Array, is_widened: int = False) -> Array:
+    """Small counts repeat, so a costly function of them is looked up. It may widen a column of them to a table."""
+    if is_widened:
+        if y.shape[1:] != (1,):
+            return function(y)
+        counts, places = np.unique(y[:, 0], return_inverse=True)
+        return function(counts[:, None])[places]
     if y.size > _TABULATED_COUNTS and (most := _largest_count(flat := read_only(np.asarray(y, float).ravel()))) >= 0:
         return _looked_up(function(np.arange(most + 1.0)), flat).reshape(y.shape)
     return function(y)

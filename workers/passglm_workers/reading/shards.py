@@ -1,6 +1,7 @@
 """A shard is a run of row groups. It carries paths and versions, and is read as a stream of Arrow batches."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -136,7 +137,7 @@ def _file_batches(piece: Piece, file: File, columns: Mapping[str, Column], batch
             page_checksum_verification=True,
             **_buffering(file, metadata, piece.row_groups, numbers),
         )
-        batches = reader.iter_batches(min(batch_rows, left), piece.row_groups, numbers, use_threads=False)
+        batches = _decoded(reader, piece.row_groups, numbers, min(batch_rows, left))
         for batch in _kept(batches, np.concatenate([live[group] for group in piece.row_groups])) if live else batches:
             batch = batch.rename_columns(list(wanted)) if wanted else batch.select([])
             for name, value in constants.items():
@@ -144,6 +145,21 @@ def _file_batches(piece: Piece, file: File, columns: Mapping[str, Column], batch
             yield batch if len(batch) <= left else batch.slice(0, left)
             if (left := left - len(batch)) <= 0:
                 break
+
+
+def _decoded(
+    reader: pq.ParquetReader, row_groups: Sequence[int], numbers: list[int], batch_rows: int
+) -> Iterator[pa.RecordBatch]:
+    """A long row group is cut evenly. A batch across two would come in parts, which would have to be joined."""
+    sizes = [reader.metadata.row_group(group).num_rows for group in row_groups]
+    if 2 * sum(sizes) <= batch_rows * len(sizes):
+        yield from reader.iter_batches(batch_rows, row_groups, numbers, use_threads=False)
+        return
+    for group, size in zip(row_groups, sizes, strict=True):
+        if size:
+            yield from reader.iter_batches(
+                math.ceil(size / math.ceil(size / batch_rows)), [group], numbers, use_threads=False
+            )
 
 
 def leaf_numbers(file: File, metadata: pq.FileMetaData) -> dict[str, int]:

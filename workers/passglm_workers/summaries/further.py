@@ -49,19 +49,25 @@ class Further:
         family, weight, level = self.family, rows.weight, self.null.centre
 
         def total(values: Array | float) -> float:
-            return float(weight @ values if np.ndim(values) else weight.sum() * values)
+            return float(np.dot(weight, values) if np.ndim(values) else values and weight.sum() * values)
 
         null = Terms(family, rows.response, level[0] + (rows.offset if rows.offset.any() else 0), terms.baseline)
-        constants = np.broadcast_to(family.log_constant(rows.response, weight), len(rows))
+        constants = family.log_constant(rows.response, weight)
         parts = total(null.loss), np.array([total(null.score)]), np.array([[total(null.curvature)]])
         more = replace(
             self,
             null=self.null + Polynomial(level, *parts),
             pearson=self.pearson + total(terms.pearson),
             least_loss=self.least_loss + total(terms.least_loss),
-            log_constant=self.log_constant + float(constants.sum() - constants[skipped].sum()),
+            log_constant=self.log_constant + _sum_but(constants, len(rows), skipped),
         )
         if not family.is_shaped:
             return more
         cross = self.cross + rows.totals(weight * terms.by_precision[2], len(self.cross))
         return replace(more, by_precision=self.by_precision + terms.by_precision[:2] @ weight, cross=cross)
+
+
+def _sum_but(values: Array | float, count: int, skipped: Array) -> float:
+    if isinstance(values, np.ndarray) and values.ndim:
+        return float(values.sum() - values[skipped].sum())
+    return float(values * (count - len(skipped)))

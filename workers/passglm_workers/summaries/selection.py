@@ -16,6 +16,8 @@ CERTAIN = 1e-5
 _WRONG = 1e-3
 # At this rate nearly every row is drawn.
 _MOST_RATE = 4.0
+# Rows whose chances are summed at once. Most such stretches have no witness.
+_STRETCH = 64
 
 
 @dataclass(frozen=True)
@@ -86,16 +88,22 @@ def _draw(
     need: Array, score: Array, curvature: Array, shares: tuple[float, ...], points: Array, drawn: Array, lengths: Array
 ) -> int:
     even, by_leverage, by_information = shares
-    reached, point, count = 0.0, 0, 0
-    for i in range(len(need)):
-        value = need[i]
-        if value > 1:
+    reached, point, count, own = 0.0, 0, 0, np.zeros(_STRETCH)
+    for start in range(0, len(need), _STRETCH):
+        needs, scores, curvatures, total = need[start : start + _STRETCH], score[start:], curvature[start:], 0.0
+        for i in range(len(needs)):
+            value = needs[i]
+            length = even + value * (by_leverage * math.sqrt(value) + by_information * (curvatures[i] + abs(scores[i])))
+            own[i] = 0.0 if value > 1 else length
+            total += own[i]
+        if point == len(points) or points[point] >= reached + total:
+            reached += total
             continue
-        length = even + value * (by_leverage * math.sqrt(value) + by_information * (curvature[i] + abs(score[i])))
-        reached += length
-        if point < len(points) and points[point] < reached:
-            drawn[count], lengths[count] = i, length
-            count += 1
-            while point < len(points) and points[point] < reached:
-                point += 1
+        for i in range(len(needs)):
+            reached += own[i]
+            if point < len(points) and points[point] < reached:
+                drawn[count], lengths[count] = start + i, own[i]
+                count += 1
+                while point < len(points) and points[point] < reached:
+                    point += 1
     return count

@@ -102,9 +102,8 @@ class Expansion:
         if len(skipped):
             weight = weight.copy()
             weight[skipped] = score[skipped] = curvature[skipped] = 0
-        self._loss += float(terms.loss @ weight)
-        self._score += rows.totals(score, width)
-        rows.add_half_gram(curvature, self._half_curvature, precision=self._guide.precision)
+        self._loss += float(np.dot(terms.loss, weight))
+        rows.add_products(score, curvature, self._score, self._half_curvature, precision=self._guide.precision)
         further = self._further.plus(replace(rows, weight=weight), terms, skipped)
         self._further = replace(further, outside=further.outside + len(skipped) - len(held))
         if further.information is not None:

@@ -69,7 +69,7 @@ class Tally:
         rows.add_moments(sums, squares)
         mean = float(rows.response.mean())
         centred = rows.response - mean
-        scatter, offsets = float(centred @ centred), float(rows.offset.sum())
+        scatter, offsets = float(np.dot(centred, centred)), float(rows.offset.sum())
         return cls(len(rows), sums, squares, mean, scatter, offsets, Weights.of(rows.weight), Counter())
 
     def __add__(self, other: "Tally") -> "Tally":
