@@ -1,49 +1,23 @@
 """The tasks of a wide model. Its curvature is too large to keep in groups, so each pass is exact and at one point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
 import numpy as np
 
 from passglm_workers.design.encoding import Encoder
-from passglm_workers.design.layout import Design, Layout, padded
+from passglm_workers.design.layout import Design, Layout
 from passglm_workers.design.rows import Rows, symmetric
 from passglm_workers.reading.shards import Shard
 from passglm_workers.runtime import Array, numerics
 from passglm_workers.summaries.further import Further
-from passglm_workers.summaries.polynomial import spread
-from passglm_workers.summaries.summary import Tally
 from passglm_workers.summaries.terms import Terms
 
 # A row with less curvature than this says nothing of any standard error.
 _NEGLIGIBLE = 1e-9
 #: A level with more variance than this has a curve: its rows' score once their predictors move by each of the nodes.
 CURVED_VARIANCE, NODES = 1 / 100, 0.3 * np.sinh(np.linspace(-4.4, 4.4, 45))
-
-
-@dataclass(frozen=True)
-class Census:
-    layout: Layout
-    tally: Tally
-    #: Each column's total of the responses.
-    responses: Array
-
-
-@numerics()
-def take_census(shard: Shard, design: Design, layout: Layout) -> Census:
-    encoder, tally, responses = Encoder(design, layout), Tally.empty(layout.width), np.zeros(layout.width)
-    for rows in map(encoder.encode, encoder.usable_batches(shard)):
-        width = encoder.layout.width
-        tally, responses = tally + Tally.of(rows, width), padded(responses, width) + rows.totals(rows.response, width)
-    return Census(encoder.layout, replace(tally, dropped=encoder.dropped), responses)
-
-
-def add_censuses(design: Design, *parts: Census) -> Census:
-    layout = parts[0].layout.including((cell for part in parts for cell in part.layout.cells), design)
-    places = [(part, part.layout.within(layout)) for part in parts]
-    tally = reduce(add, (part.tally.renumbered(own, layout.width) for part, own in places))
-    return Census(layout, tally, reduce(add, (spread(part.responses, own, layout.width) for part, own in places)))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from passglm.sampling.groups import GroupTarget
 from passglm.sampling.sampler import LOOSELY_MIXED, Draws, sample
 from passglm.sampling.target import PosteriorTarget
 from passglm_workers.design.encoding import row_bytes
-from passglm_workers.design.layout import Design, Layout
+from passglm_workers.design.layout import Block, Design, Layout
 from passglm_workers.errors import ConvergenceError
 from passglm_workers.levels.sums import LevelGuide
 from passglm_workers.runtime import Array
@@ -45,8 +45,10 @@ _WITNESSES_PER_COLUMN, _LEAST_WITNESSES, _MOST_WITNESSES = 1_000, 60_000, 200_00
 _COSTLY_CHECK = 60
 # So that the rows of a group of under 20 are held, however few witnesses there are.
 _HELD_PER_LEVEL = 40
-# A term of group effects is integrated out once it has this many levels, and this many times those of all others.
-_MANY_LEVELS, _DOMINANT = 300, 4
+# A term of group effects is integrated out once it has this many levels, while all others have at most so many.
+_MANY_LEVELS, _BESIDE_INTEGRATED = 300, 100
+# Past this many levels as columns, emcee would take longer than a few more passes.
+_MOST_SAMPLED = 1_000
 _WITNESS_BYTES, _ROWS_PER_NUMERIC = 48 << 20, 10
 
 
@@ -54,6 +56,13 @@ class Randomness(IntEnum):
     """Each use of randomness has its own stream of the seed."""
 
     SAMPLE, CHAINS, WAVES, WITNESSES, DRAWS, SWEEPS, THINNING = range(7)
+
+
+class Reroute(Exception):
+    """The group effects are too many to be columns. One term can be integrated out, or else none is named."""
+
+    def __init__(self, integrated: Block | None) -> None:
+        self.integrated = integrated
 
 
 @dataclass(frozen=True)
@@ -126,9 +135,8 @@ class Job:
             return State([sum(groups[part], ()) for part in parts], layout, centre, chains.report, summaries)
         guide = Guide(layout, centre.theta, centre.family, centre.level, sample.tally.squares, (), Quota(0, 0, np.inf))
         anchor = expand([sample.witnesses.rows], self.design, guide, self.seed(Randomness.WITNESSES))
-        if term := self.design.integrated:
-            slope = float(np.sqrt(np.mean(sample.witnesses.rows.level_value**2))) if term.values else None
-            centre = replace(centre, is_well_conditioned=False, levels=LevelGuide.first(centre.family, slope))
+        if self.design.integrated:
+            centre = replace(centre, is_well_conditioned=False, levels=LevelGuide.first(centre.family))
         return State(self.plan(layout.width), layout, centre, chains.report, anchor=anchor)
 
     def read_in_waves(self, state: State) -> None:
@@ -188,15 +196,17 @@ class Job:
         self.require_few_group_effects(state.layout)
 
     def require_few_group_effects(self, layout: Layout) -> None:
-        """Or the job starts again, with their term integrated out."""
+        """Or the job starts again, by a route for many."""
         blocks = self.design.blocks
         sizes = np.bincount(layout.block_of[layout.dense :], minlength=len(blocks)) * [each.pooled for each in blocks]
-        most = sizes.max(initial=0)
-        if self.design.integrated or most < max(_MANY_LEVELS, _DOMINANT * (sizes.sum() - most)):
-            return
-        # A curve cannot follow a slope on outliers, so slopes stay columns for as long as they fit.
-        if self.design.family.quadratic or not blocks[sizes.argmax()].values:
-            raise self.design.too_many_levels(blocks[sizes.argmax()], int(most), layout.width)
+        most, total = sizes.max(initial=0), sizes.sum()
+        if self.design.integrated:
+            if total > _BESIDE_INTEGRATED:
+                raise Reroute(None)
+        elif most >= _MANY_LEVELS and total - most <= _BESIDE_INTEGRATED and blocks[sizes.argmax()].can_be_integrated:
+            raise Reroute(blocks[sizes.argmax()])
+        elif total > _MOST_SAMPLED:
+            raise Reroute(None)
 
     def aim(self, state: State, stale: list[int]) -> None:
         """A job that will run again moves the centre to where its mode is heading."""

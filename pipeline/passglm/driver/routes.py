@@ -1,24 +1,26 @@
-"""The default method's three routes. How many levels a model has is known only once rows are read."""
+"""The default method's four routes. How many levels a model has is known only once rows are read."""
 
-from passglm.driver.job import Job
+from passglm.driver.job import Job, Reroute
 from passglm.results.fit import Fit
-from passglm.wide.estimator import fit_wide
-from passglm_workers.design.layout import TooManyLevels
-from passglm_workers.errors import InputError
+from passglm_workers.design.layout import MAX_COEFFICIENTS, MAX_POOLED, TooManyLevels
 
 
 def fit_default(job: Job) -> Fit:
-    """A model with too many columns starts again: with a term of group effects integrated out, or as a wide one."""
-    tried = {job.design.integrated.name} if job.design.integrated else set()
+    """A model with many levels starts again: with one term integrated out, with sparse terms, or as a wide one."""
     while True:
         try:
             return job.run()
+        except Reroute as signal:
+            term = signal.integrated
         except TooManyLevels as error:
-            name, groups = error.args[1], job.model.written.groups
-            if not groups:
-                break
-            if name in tried or not any(each.pooled and each.name == name for each in job.design.blocks):
-                raise InputError(f"{error} (A model without group effects can be four times as wide.)") from None
-        tried.add(name)
-        job = job.rerouted(job.model.integrating(name))
-    return fit_wide(job.rerouted(job.model.widened()))
+            term = error.block if error.block.can_be_integrated and not job.design.integrated else None
+        if term is None:
+            break
+        job = job.rerouted(job.model.holding(term.name))
+    if job.model.written.groups:
+        from passglm.pooled.estimator import fit_pooled
+
+        return fit_pooled(job.rerouted(job.model.holding(None, MAX_POOLED)))
+    from passglm.wide.estimator import fit_wide
+
+    return fit_wide(job.rerouted(job.model.holding(None, MAX_COEFFICIENTS)))

@@ -105,7 +105,7 @@ def open_job(request: Request, listener: Listener | None = None, *, dry: bool = 
             memory = Memory.recall(ledger, request, lake, build)
         model = memory.model if memory else build()
         if memory and (name := memory.record.get("integrated")):
-            model = model.integrating(name)
+            model = model.holding(name)
         reader = Reader(lake, model.design, executor, progress)
         reader.count(surveyor.values_decoded / len(model.design.columns))
         aims = replace(options, tolerance=_NIGHTLY_MARGIN * options.allowed_error) if memory else options

@@ -118,7 +118,7 @@ class Effects:
             parts.append(self._summary(self._columns(terms, grid, listed), level).assign(term=name, level=levels))
         if rows := [(name, row["level"]) for name, own in self._fit.record["groups"].items() for row in own]:
             effects = pd.concat(
-                [described(self._fit.group_draws.T, level), *self._integrated(level)], ignore_index=True
+                [described(self._fit.group_draws.T, level), self._without_draws(level)], ignore_index=True
             )
             labels = [[*map(str, own), *["per unit"] * ("|" in name)] for name, own in rows]
             named = {"term": [f"({name})" for name, _ in rows], "level": list(map(" : ".join, labels))}
@@ -162,15 +162,12 @@ class Effects:
         low, middle, high = map(float, usual)
         return Variable(name, tree, rounded(middle, high - low or 1), (low, high), True)
 
-    def _integrated(self, level: float) -> list[pd.DataFrame]:
-        """Those levels have moments and no draws."""
-        if not self._design["integrated"] or not (own := self._fit.posterior.levels):
-            return []
-        mean, variance, third, fourth = own.cumulants[:, :-1]
+    def _without_draws(self, level: float) -> pd.DataFrame:
+        mean, variance, third, fourth = self._fit.level_cumulants
         sd, skewness = np.sqrt(variance), third / variance**1.5
         lower, upper = mean + sd * standard_quantiles(level, skewness, fourth / variance**2)
         positive = special.ndtr(mean / sd + skewness * (np.minimum(mean**2 / variance, 9) - 1) / 6)
-        return [pd.DataFrame({"effect": mean, "sd": sd, "lower": lower, "upper": upper, "p_positive": positive})]
+        return pd.DataFrame({"effect": mean, "sd": sd, "lower": lower, "upper": upper, "p_positive": positive})
 
     def _columns(self, terms: Sequence[Term], grid: pd.DataFrame, variables: Variables) -> sparse.csr_array:
         """The grid by the coefficients, of which only the terms' have entries. A factor that has no variable is 1."""

@@ -53,7 +53,7 @@ class Curves:
     """The levels' log-likelihoods, as Chebyshev series in their distances from their centres."""
 
     def __init__(self, sums: LevelSums, spots: Spots, family: Family) -> None:
-        self.spots, self._most_information = spots, sums.totals[:, 3].max()
+        self.spots, self._most_information = spots, sums.totals[:, 2].max()
         self._series = np.zeros((len(spots.tier), TIERS[spots.tier.max()] + 1))
         for tier in np.flatnonzero(np.bincount(spots.tier)):
             own, count = np.flatnonzero(spots.tier == tier), TIERS[tier]
@@ -63,13 +63,12 @@ class Curves:
             )
 
         last = np.abs(np.take_along_axis(self._series, TIERS[spots.tier, None] - [0, 1], axis=1)).max(1)
-        #: It is not under a slope on outliers, or with a reach too long for the nodes. Small errors of one sign add up.
+        #: It is not with a reach too long for the nodes. Small errors of one sign add up.
         self.is_resolved = family.quadratic or bool(
-            np.all(last < _UNRESOLVED * (1 + _OWN_TERMS * sums.totals[:, 3]))
+            np.all(last < _UNRESOLVED * (1 + _OWN_TERMS * sums.totals[:, 2]))
             and last @ (TIERS[spots.tier] > _MANY_NODES) < _UNRESOLVED * math.sqrt(len(last))
         )
-        rows, squares = sums.totals.T[:2]
-        self._units = np.full(len(rows), np.inf) if family.quadratic else np.sqrt(rows / squares)
+        self._unit = np.inf if family.quadratic else 1.0
 
     def integrals(self, shifts: Array, scale: float, dispersion: float) -> Integrals:
         """With the other coefficients moving each level's rows by its shift."""
@@ -80,7 +79,7 @@ class Curves:
             self._series,
             spots.tier,
             spots.reach,
-            self._units,
+            self._unit,
             shifts - spots.centre,
             scale**-2,
             dispersion,
@@ -137,7 +136,7 @@ def _integrate(
     series: Array,
     tiers: Array,
     reaches: Array,
-    units: Array,
+    unit: float,
     distances: Array,
     precision: float,
     dispersion: float,
@@ -153,7 +152,7 @@ def _integrate(
         own, mode = series[level, : lengths[tier]], -distance
         low, high, peak, width = -np.inf, np.inf, 0.0, 0.0
         for _ in range(100):
-            peak, slope, bend = _curve(own, reach, units[level], distance + mode)
+            peak, slope, bend = _curve(own, reach, unit, distance + mode)
             pull, width = slope / dispersion - precision * mode, 1 / math.sqrt(bend / dispersion + precision)
             if not abs(pull) * width > 1e-3:
                 break
@@ -165,7 +164,7 @@ def _integrate(
         total = first = second = third = fourth = 0.0
         for point in range(points[tier]):
             x = nodes[tier, point]
-            rise = (_height(own, reach, units[level], distance + mode + width * x) - peak) / dispersion
+            rise = (_height(own, reach, unit, distance + mode + width * x) - peak) / dispersion
             share = math.exp(log_weights[tier, point] + rise - precision * width * x * (mode + 0.5 * width * x))
             shares[level, point], total, first = share, total + share, first + share * x
         first /= total

@@ -12,8 +12,8 @@ import numpy as np
 from passglm.levels.integrals import Curves, Integrals
 from passglm.sampling.chances import chances_for
 from passglm_workers.caching import cached_property
-from passglm_workers.design.factors import places_of
 from passglm_workers.design.layout import padded
+from passglm_workers.design.numbering import places_of
 from passglm_workers.design.rows import Rows
 from passglm_workers.levels.summarize import Smoothed
 from passglm_workers.levels.sums import ROUGH_ROWS, LevelGuide, Spots
@@ -36,8 +36,8 @@ class Marginal:
         self.summary, self.sums, self.family = summary, summary.levels, summary.further.family
         self.is_rough = not len(guide.keys) and summary.tally.rows > ROUGH_ROWS
         self.curves = Curves(self.sums, guide.spots.take(places_of(self.sums.keys, guide.keys)), self.family)
-        _, _, score, self.information = self.sums.totals.T.copy()
-        #: Each level's mean row, for a unit of its effect.
+        _, score, self.information = self.sums.totals.T.copy()
+        #: Each level's mean row.
         self.means = self.sums.cross / np.where(self.information > 0, self.information, np.inf)[:, None]
         whole = summary.polynomial.at(padded(theta, summary.layout.width))
         within = whole.score - score @ self.means, whole.curvature - self.sum_of_products(self.information)
@@ -46,9 +46,7 @@ class Marginal:
         self.witnesses, self.rows = summary.witnesses, summary.witnesses.rows
         self.weight = self.rows.weight / self.witnesses.probability
         spots = self.curves.spots.take(self.rows.level)
-        self.summed = Smoothed(
-            self.family, self.rows.response, self.witnesses.centre, 0.0, spots, self.rows.level_value
-        )
+        self.summed = Smoothed(self.family, self.rows.response, self.witnesses.centre, 0.0, spots)
         wanted = np.clip(_FULL_VALUES // summary.layout.width, *_FULL_ROWS)
         chances = chances_for(self.witnesses.probability, wanted)
         self.full = np.flatnonzero(rng.random(len(chances)) < chances)
@@ -71,12 +69,12 @@ class Marginal:
     def full_parts(self) -> tuple[Array, Array]:
         """Columns by full witnesses: the part within the level, and the level's mean."""
         rows = self.rows.take(self.full)
-        table, mean = np.zeros((len(rows), self.means.shape[1])), self.means[rows.level] * rows.level_value[:, None]
+        table, mean = np.zeros((len(rows), self.means.shape[1])), self.means[rows.level]
         rows.add_totals_by(np.arange(len(rows), dtype=np.uint32), np.ones(len(rows)), table)
         return (table - mean).T.copy(), mean.T.copy()
 
     def by_level(self, by_row: Array) -> Array:
-        return np.bincount(self.rows.level, by_row * self.rows.level_value, len(self.means))
+        return np.bincount(self.rows.level, by_row, len(self.means))
 
 
 @dataclass(frozen=True)
@@ -109,15 +107,12 @@ class Given:
     def row_shift(self) -> Array:
         """Of each witness, within its level."""
         rows = self.marginal.rows
-        return rows.times(self._step) - rows.level_value * self._shifts[rows.level]
+        return rows.times(self._step) - self._shifts[rows.level]
 
     def _mean_slopes(self, row_shift: Array | float) -> tuple[Array, Array]:
         marginal, rows = self.marginal, self.marginal.rows
         effects, shares = marginal.curves.points(self.levels, rows.level)
-        effects *= rows.level_value
-        effects += (
-            marginal.witnesses.centre + row_shift + rows.level_value * (self.drift - self.levels.mean)[rows.level]
-        )
+        effects += marginal.witnesses.centre + row_shift + (self.drift - self.levels.mean)[rows.level]
         score, curvature = marginal.family.slopes(rows.response, effects)
         return np.einsum("ij,ij->j", score, shares), np.einsum("ij,ij->j", curvature, shares)
 
@@ -129,7 +124,7 @@ class Given:
     def missed(self) -> Array:
         """Each witness's mean score less its polynomial's, times the weight that it stands for."""
         summed, rows = self.marginal.summed, self.marginal.rows
-        shift = self.row_shift + rows.level_value * self.drift[rows.level]
+        shift = self.row_shift + self.drift[rows.level]
         return self.marginal.weight * (self._exact[0] - summed.score + summed.curvature * shift)
 
     @cached_property
@@ -184,8 +179,7 @@ class Given:
     @property
     def typical_effect(self) -> float:
         """On the linear predictor, over the noise if there is a dispersion."""
-        rows, squares = self.marginal.sums.totals.T[:2]
-        return self.scale * float(np.sqrt(np.median(squares / rows) / self.dispersion))
+        return self.scale / float(np.sqrt(self.dispersion))
 
     @property
     def is_astray(self) -> bool:
@@ -194,21 +188,15 @@ class Given:
         if marginal.family.quadratic:
             return False
         within = np.sqrt(marginal.weight @ self.row_shift**2 / marginal.weight.sum())
-        return not (
-            within < _ASTRAY
-            and np.sqrt(np.mean(self._shifts**2 * marginal.sums.totals[:, 1] / marginal.sums.totals[:, 0]))
-            < 4 * _ASTRAY
-        )
+        return not (within < _ASTRAY and np.sqrt(np.mean(self._shifts**2)) < 4 * _ASTRAY)
 
-    def next_guide(self, has_slope: bool, widest: "Given") -> LevelGuide:
-        marginal, levels = self.marginal, self.levels
-        rows, squares = (np.append(each, each.sum()) for each in marginal.sums.totals.T[:2])
-        sd, slopes = np.sqrt(levels.variance), np.sqrt(squares / rows) if has_slope else None
+    def next_guide(self, widest: "Given") -> LevelGuide:
+        marginal, levels, sd = self.marginal, self.levels, np.sqrt(self.levels.variance)
         more = np.maximum(
             self.beyond, np.abs(widest.drift - self.drift) + 2 * _COVERED * (np.sqrt(widest.levels.variance) - sd)
         )
         known = zip((levels.mean, sd, levels.third / sd**3, more), (0, levels.scale, 0, 0), strict=True)
-        spots = Spots.of(marginal.family, slopes, *(np.append(*each) for each in known))
+        spots = Spots.of(marginal.family, *(np.append(*each) for each in known))
         return LevelGuide(marginal.sums.keys, spots, int(marginal.sums.serial) + 1)
 
     def as_summary(self) -> Summary:
@@ -220,7 +208,7 @@ class Given:
         (within, mean), kept = marginal.full_parts, 1 - self.levels.shrinkage
         score = self.score + (kept * marginal.by_level(self.missed_by_curve)) @ marginal.means
         dense = within + mean * kept[rows.level]
-        eta = marginal.witnesses.centre[full] + self.row_shift[full] + rows.level_value * self.drift[rows.level]
+        eta = marginal.witnesses.centre[full] + self.row_shift[full] + self.drift[rows.level]
         rows = Rows.of_dense(dense, np.array([rows.response, rows.weight, eta - self.theta @ dense]))
         chances = marginal.witnesses.probability[full] * marginal.full_chance
         # The step from the centres lowers Pearson's statistic by about as much as the deviance.

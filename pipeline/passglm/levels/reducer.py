@@ -8,6 +8,7 @@ import numpy as np
 
 from passglm.levels.integrated import LONGEST_STEP, Integrated
 from passglm.levels.marginal import Given, Marginal
+from passglm.model.groups import refuse_giveaway, refuse_lone_rows
 from passglm.model.priors import Prior
 from passglm.reducer.check import LIKELY, UNLIKELY, Laplace
 from passglm.reducer.identifiability import checked_curvature, separation_error
@@ -16,7 +17,7 @@ from passglm.reducer.mode import EXACT
 from passglm.reducer.null import NullModel
 from passglm.reducer.objective import Evidence, Objective, Point
 from passglm.reducer.reducer import Answer, Centre, ReadAgain, Reducer
-from passglm_workers.errors import ConvergenceError, InputError
+from passglm_workers.errors import ConvergenceError
 from passglm_workers.summaries.summary import Summary, merge
 
 # In sd: steps below this are the last. The second holds where it is plain already that the lake must be read again.
@@ -24,8 +25,6 @@ _SETTLED, _ROUGHLY = 0.1, 2.0
 # So does this, of the scale's logarithm and of a typical row's predictor.
 _NEAR = 0.03
 _MAX_STEPS = 60
-# A typical effect past this, over a row's noise for a Gaussian, gives the response away.
-_LARGEST_SCALE = {True: 1e6, False: 20.0}
 
 
 class LevelReducer(Reducer):
@@ -42,11 +41,8 @@ class LevelReducer(Reducer):
         summary = (merge(design, *summaries) if len(summaries) > 1 else summaries[0]).without_empty_levels()
         marginal = Marginal(summary, centre.theta, guide, np.random.default_rng(self.options.seed))
         evidence, tally = Evidence([summary], self._family), summary.tally
-        if self._family.has_dispersion and len(marginal.means) == tally.rows and not design.integrated.values:
-            raise InputError(
-                f"Each level of {design.integrated.name!r} has one row, so its effects are the noise. Remove the term."
-            )
-        coding, prior = self._posed(evidence, tally, marginal.sums.totals[:, 1].sum() / tally.rows)
+        refuse_lone_rows(design, design.integrated, len(marginal.means), tally.rows)
+        coding, prior = self._posed(evidence, tally)
         given, found = self._settle(marginal, replace(centre, position=None), prior)
         objective = Objective(evidence, np.ones(1, bool), given.theta, coding, centre.family)
         null = NullModel(Point(objective, found.laplace.mode.point.position if found else np.zeros(len(coding))))
@@ -54,12 +50,7 @@ class LevelReducer(Reducer):
             figures = found.errors(LIKELY), null.deviance(centre.level)
             return Answer(found.laplace, coding, found.laplace.mode.prior, tally, *figures, centre, found)
         theta, level = evidence.centred(given.theta, tally.sums), null.best_level(centre.level, 1e-4)
-        moved = Centre(
-            theta,
-            centre.family,
-            level,
-            levels=given.next_guide(bool(design.integrated.values), found.widest if found else given),
-        )
+        moved = Centre(theta, centre.family, level, levels=given.next_guide(found.widest if found else given))
         return ReadAgain(list(range(len(summaries))), moved)
 
     def _settle(self, marginal: Marginal, centre: Centre, prior: Prior) -> tuple[Given, Integrated | None]:
@@ -72,7 +63,7 @@ class LevelReducer(Reducer):
         variance = tally.response_scatter / tally.rows if self._family.has_dispersion else 1.0
         given = sound = Given(marginal, marginal.within.centre, *(self._noise or (prior.integrated.value, variance)))
         for _ in range(_MAX_STEPS):
-            self._refuse_giveaway(given)
+            refuse_giveaway(design, coding.pooled[-1], given.typical_effect)
             evidence = Evidence([given.as_summary()], self._family)
             try:
                 mode = self._solve(centre, evidence, coding, prior, tally, EXACT)
@@ -91,7 +82,7 @@ class LevelReducer(Reducer):
                 moves = (replace(given, theta=given.theta + 0.5**k * (there.theta - given.theta)) for k in range(1, 20))
                 return next((each for each in moves if not each.is_astray), sound), None
             sound, self._noise = there, (there.scale, there.dispersion)
-            self._refuse_giveaway(there)
+            refuse_giveaway(design, coding.pooled[-1], there.typical_effect)
             if not mode.point.objective.trusted.all():
                 break
             found = Integrated(there, Laplace(mode, checked_curvature(mode.precision, coding)), prior.integrated)
@@ -114,11 +105,3 @@ class LevelReducer(Reducer):
             if given.is_astray:
                 break
         return sound, None
-
-    def _refuse_giveaway(self, given: Given) -> None:
-        design = self._model.design
-        if design.integrated and given.typical_effect > _LARGEST_SCALE[self._family.quadratic]:
-            raise InputError(
-                f"The levels of {design.integrated.name!r} give {design.response_text!r} away: it hardly varies within "
-                "them, so their scale has no bound. Remove the term, or fit one row for each level."
-            )

@@ -64,21 +64,17 @@ class Model:
     references: dict[str, list[Label]]
     written: Written
 
-    def integrating(self, name: str) -> "Model":
+    def holding(self, integrated: str | None = None, most_coefficients: int = NARROW_COEFFICIENTS) -> "Model":
         """With that term of group effects, and no other, out of the columns."""
         design = self.design
-        blocks = sorted(
-            (each for each in design.terms_with_factors if each.name != name or not each.pooled), key=_place
-        )
+        chosen = next((each for each in design.terms_with_factors if each.name == integrated and each.pooled), None)
+        blocks = sorted((each for each in design.terms_with_factors if each is not chosen), key=_place)
         terms = (
             term if term.block is None else replace(term, block=blocks.index(design.blocks[term.block]))
             for term in self.terms
         )
-        chosen = next(each for each in design.terms_with_factors if each.name == name and each.pooled)
-        return replace(self, design=replace(design, blocks=tuple(blocks), integrated=chosen), terms=tuple(terms))
-
-    def widened(self) -> "Model":
-        return replace(self, design=replace(self.design, most_coefficients=MAX_COEFFICIENTS))
+        design = replace(design, blocks=tuple(blocks), integrated=chosen, most_coefficients=most_coefficients)
+        return replace(self, design=design, terms=tuple(terms))
 
 
 def require_known_columns(formula: str, lake: Lake) -> None:

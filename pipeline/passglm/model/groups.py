@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from passglm.model.options import Options
-from passglm_workers.design.layout import Block, Product
+from passglm_workers.design.layout import Block, Design, Product
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.syntax import STRING_OR_QUOTED_NAME
@@ -14,6 +14,7 @@ from passglm_workers.families import Family
 PLAIN_FAMILIES = (
     "the binomial family with a logit, probit or cloglog link, poisson with a log link, or gaussian with the identity"
 )
+_LARGEST_EFFECT = {True: 1e5, False: 20.0}
 
 
 def split_groups(formula: str) -> tuple[str, list[tuple[str, str, str]]]:
@@ -73,3 +74,17 @@ def require_supported(options: Options, family: Family) -> None:
 
 def is_plain(family: Family) -> bool:
     return (not family.parameter or family.quadratic) and not family.link.is_restricted
+
+
+def refuse_lone_rows(design: Design, term: Block, levels: int, rows: int) -> None:
+    if design.family.has_dispersion and levels == rows and not term.values:
+        raise InputError(f"Each level of {term.name!r} has one row, so its effects are the noise. Remove the term.")
+
+
+def refuse_giveaway(design: Design, term: str, typical_effect: float) -> None:
+    """The effect is on the linear predictor, and over the noise if there is a dispersion."""
+    if typical_effect > _LARGEST_EFFECT[design.family.quadratic]:
+        raise InputError(
+            f"The levels of {term!r} give {design.response_text!r} away: it hardly varies within them, so their scale "
+            "has no bound. Remove the term, or fit one row for each level."
+        )

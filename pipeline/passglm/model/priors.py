@@ -158,10 +158,7 @@ def predictor_scale(family: Family, tally: Tally) -> tuple[float, float]:
     return 0.0, 1.0
 
 
-def build_prior(
-    requests: Requests, coding: Coding, tally: Tally, family: Family, parameter: str | None, level_square: float = 1.0
-) -> Prior:
-    """`level_square` is the mean square of what multiplies the integrated term's effects."""
+def build_prior(requests: Requests, coding: Coding, tally: Tally, family: Family, parameter: str | None) -> Prior:
     (mean, sd), (level, unit) = coding.moments(tally), predictor_scale(family, tally)
     default_scales = unit * _SLOPE_SCALE / np.where(coding.indicator, 1.0, spread_or_size(mean, sd))
 
@@ -179,7 +176,7 @@ def build_prior(
         _scale(requests, name, numbers, (mean**2 + sd**2)[numbers].sum(), unit)
         for name, (numbers, _) in coding.groups.items()
     )
-    integrated = _scale(requests, coding.integrated, range(0), level_square, unit) if coding.integrated else None
+    integrated = _scale(requests, coding.integrated, range(0), 1.0, unit) if coding.integrated else None
     if coding.pooled and any(each.name not in ("normal", "flat") for each in distributions):
         raise InputError("Beside group effects, a coefficient's prior must be normal or flat.")
     distributions += [Distribution("normal", (0.0, each.value)) for each in scales for _ in each.numbers]

@@ -44,19 +44,11 @@ def find_errors(answer: Answer, options: Options, products: Products) -> Errors:
         mode = replace(mode, dispersion=pearson_dispersion(mode, answer.tally))
     if mode is not answer.laplace.mode or not uses_observed_information(family):
         curvature = checked_curvature(partial(mode.precision, _information(answer)), answer.coding)
+    warnings = collinearity(answer.coding.project(mode.point.information), answer.coding)
+    if options.errors == "model":
+        warnings += overdispersion(family, mode.point.pearson, answer.tally, answer.coding)
     if options.errors in ("model", "quasi"):
-        return Errors(
-            curvature.inverse,
-            mode.dispersion,
-            (
-                *collinearity(answer),
-                *(
-                    overdispersion(family, mode.point.pearson, answer.tally, answer.coding)
-                    if options.errors == "model"
-                    else ()
-                ),
-            ),
-        )
+        return Errors(curvature.inverse, mode.dispersion, warnings)
 
     filling, clusters = products()
     if clusters is not None and clusters < 2:
@@ -67,15 +59,14 @@ def find_errors(answer: Answer, options: Options, products: Products) -> Errors:
     filling = answer.coding.project(filling) / mode.dispersion**2
     filling += mode.prior.curvature(mode.point.position, convex=True)
     sandwich = curvature.inverse @ filling @ curvature.inverse
-    return Errors(sandwich, mode.dispersion, _doubts(answer, curvature.inverse, sandwich, clusters))
+    return Errors(sandwich, mode.dispersion, warnings + _doubts(answer, curvature.inverse, sandwich, clusters))
 
 
-def collinearity(answer: Answer) -> tuple[str, ...]:
-    fixed = slice(answer.coding.fixed)
-    names = collinear_names(answer.coding.project(answer.laplace.mode.point.information)[fixed, fixed], answer.coding)
-    return (f"These columns are collinear, so only their prior tells them apart: {listed(names)}. {HINT}",) * bool(
-        names
-    )
+def collinearity(information: Array, coding: Coding) -> tuple[str, ...]:
+    """`information` is over the working coefficients."""
+    if names := collinear_names(information[: coding.fixed, : coding.fixed], coding):
+        return (f"These columns are collinear, so only their prior tells them apart: {listed(names)}. {HINT}",)
+    return ()
 
 
 def dispersion_misfit(answer: Answer, se: Array, sd: Array) -> tuple[str, ...]:
@@ -90,7 +81,7 @@ def dispersion_misfit(answer: Answer, se: Array, sd: Array) -> tuple[str, ...]:
 
 
 def _doubts(answer: Answer, model: Array, sandwich: Array, clusters: int | None) -> tuple[str, ...]:
-    doubts, to_user = list(collinearity(answer)), answer.coding.to_user
+    doubts, to_user = [], answer.coding.to_user
     if clusters is not None and clusters < _FEW_CLUSTERS:
         doubts.append(f"With {clusters} clusters, the errors are noisy and tend to be too small.")
     ours, theirs = (to_user.multiply(to_user @ covariance).sum(1) for covariance in (sandwich, model))

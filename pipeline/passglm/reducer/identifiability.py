@@ -45,11 +45,13 @@ def refuse_collinear_flat_columns(gram: Array, coding: Coding, prior: Prior) -> 
     constraints = prior.proper.toarray() / scale
     constraints /= np.linalg.norm(constraints, axis=1, keepdims=True)
     matrix += constraints.T @ constraints
-    if _has_full_rank(matrix):
-        return
+    if not _has_full_rank(matrix):
+        raise flat_collinearity_error(matrix, coding)
+
+
+def flat_collinearity_error(matrix: Array, coding: Coding) -> InputError:
     advice = "Under a flat prior they have no posterior: remove one, or give them a proper prior such as the default. "
-    advice += HINT
-    raise _collinearity_error(matrix, coding, advice)
+    return _collinearity_error(_unit_diagonal(matrix)[0], coding, advice + HINT)
 
 
 def refuse_flat_parameter(prior: Prior, tally: Tally, family: Family) -> None:

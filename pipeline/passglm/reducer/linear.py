@@ -31,6 +31,11 @@ class Curvature:
     def solve(self, vector: Array) -> Array:
         return linalg.cho_solve((self._root, False), vector, check_finite=False)
 
+    def draw(self, vector: Array, rng: np.random.Generator) -> Array:
+        """From the Gaussian with this precision, whose mean solves for `vector`."""
+        whitened = linalg.blas.dtrsv(self._root, vector, trans=True) + rng.standard_normal(len(vector))
+        return linalg.blas.dtrsv(self._root, whitened)
+
     def bounded_step(self, gradient: Array, position: Array, positive: sparse.csr_array) -> Array:
         """Newton's step among those that leave `positive @ position` at 0 or more."""
         step = self.solve(gradient)

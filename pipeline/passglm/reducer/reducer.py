@@ -153,10 +153,10 @@ class Reducer:
         null_deviance = NullModel(mode.point).deviance(centre.level)
         return Answer(laplace, coding, mode.prior, tally, verdict.error_sd, null_deviance, centre)
 
-    def _posed(self, evidence: Evidence, tally: Tally, level_square: float = 1.0) -> tuple[Coding, Prior]:
+    def _posed(self, evidence: Evidence, tally: Tally) -> tuple[Coding, Prior]:
         """The first time, it refuses a model that has no posterior."""
         coding = self._coding(evidence.layout)
-        prior = build_prior(self._requests, coding, tally, self._family, self._parameter, level_square)
+        prior = build_prior(self._requests, coding, tally, self._family, self._parameter)
         if not self._identified:
             require_fitting(self.options, self._model, coding, tally, self._parameter)
             refuse_constant_response(tally, self._model.design)

@@ -21,6 +21,7 @@ from passglm.sampling.diagnostics import STATISTICS
 from passglm.sampling.sampler import Draws
 from passglm_workers.design.encoding import FILTERED
 from passglm_workers.expressions.expression import Expression
+from passglm_workers.runtime import Array
 
 # JSON has no infinity.
 _LARGEST_LOG = 709
@@ -36,8 +37,9 @@ def assemble(
     details: dict[str, Any],
     warnings: Sequence[str] = (),
     levels: LevelTable | None = None,
+    arrays: dict[str, Array] | None = None,
 ) -> Fit:
-    """`details` and `warnings` are the method's own."""
+    """`details`, `warnings` and `arrays` are the method's own."""
     tally, family = estimate.tally, model.design.family
     statistics = [dict(zip(STATISTICS, column, strict=True)) for column in draws.statistics.T.tolist()]
     fixed, parameters = estimate.coding.fixed, [scale.name for scale in estimate.prior.all_scales]
@@ -89,7 +91,7 @@ def assemble(
     record["ratios"] = _ratios(record["coefficients"]) if family.link.name in RATIOS else {}
     record = json.loads(json.dumps(record))  # as it is once saved, with lists for tuples
     own, effects = np.split(draws.values, [fixed + len(parameters)], axis=2)
-    arrays = {"draws": own, "covariance": estimate.covariance, "group_draws": effects}
+    arrays = {"draws": own, "covariance": estimate.covariance, "group_draws": effects, **(arrays or {})}
     if levels:
         record["groups"][estimate.coding.integrated], arrays = levels.rows, arrays | levels.arrays
     return Fit(record, {name: array for name, array in arrays.items() if array.size})

@@ -91,7 +91,7 @@ def facts(record: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
         **(_chains(record["chains"]) if record["chains"] else {}),
         **(_approximation(record["approximation"]) if "approximation" in record else {}),
         "Sampler": f"{sampler['draws']:,} draws from {sampler['walkers']} walkers, "
-        f"{sampler['acceptance']:.0%} accepted",
+        + (f"{sampler['acceptance']:.0%} accepted" if "acceptance" in sampler else "by Gibbs sweeps"),
     }
     return head, foot
 

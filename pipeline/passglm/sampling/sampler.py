@@ -1,8 +1,9 @@
 """Tunes the move, and samples on until the draws meet the contract."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import emcee
@@ -68,22 +69,37 @@ def sample(
     names: Sequence[str],
     bounds: tuple[float, float] = MIXED,
 ) -> Draws:
-    if least * target.dimension > MAX_VALUES:
-        raise InputError(
-            f"{least:,} draws of {target.dimension:,} coefficients would not fit in memory. "
-            f"Ask for {MAX_VALUES // target.dimension:,} or fewer."
-        )
+    require_room(least, target.dimension)
     walkers = _Walkers(target, rng)
     walkers.tune()
     walkers.multiply()
+    draws = until_mixed(partial(walkers.draw, local=local), partial(described, local=local), least, names, bounds)
+    return replace(draws, report=draws.report | {"acceptance": walkers.acceptance})
+
+
+def require_room(least: int, dimension: int) -> None:
+    if least * dimension > MAX_VALUES:
+        raise InputError(
+            f"{least:,} draws of {dimension:,} coefficients would not fit in memory. "
+            f"Ask for {MAX_VALUES // dimension:,} or fewer."
+        )
+
+
+def until_mixed(
+    draw: Callable[[int, int], Array],
+    statistics_of: Callable[[Array], Array],
+    least: int,
+    names: Sequence[str],
+    bounds: tuple[float, float],
+) -> Draws:
+    """`draw` takes so many more steps, each of so many moves."""
     steps, thin = max(2 * math.ceil(least / WALKERS / 2), _LEAST_STEPS), 1
-    values = walkers.draw(steps, thin, local)
+    values = draw(steps, thin)
     for doublings in range(_MAX_DOUBLINGS + 1):
-        statistics = _described(values, local)
+        statistics = statistics_of(values)
         ess, rhat = statistics[STATISTICS.index("ess")], statistics[STATISTICS.index("rhat")]
         if ess.min() >= bounds[0] and rhat.max() <= bounds[1]:
-            report = {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin}
-            return Draws(values, statistics, report | {"acceptance": walkers.acceptance})
+            return Draws(values, statistics, {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin})
         if doublings < _MAX_DOUBLINGS:
             if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
                 values, thin = values[:, 1::2], 2 * thin
@@ -91,7 +107,7 @@ def sample(
             lacking = _SPARE * max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1)) - 1
             is_near = lacking < 1 and thin == 1 and not doublings
             more = 2 * math.ceil(lacking * values.shape[1] / 2) if is_near else values.shape[1]
-            values = np.concatenate([values, walkers.draw(more, thin, local)], axis=1)
+            values = np.concatenate([values, draw(more, thin)], axis=1)
     worst = int(rhat.argmax())
     raise ConvergenceError(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
@@ -109,12 +125,12 @@ def sample_thinned(target: Target, least: int, rng: np.random.Generator, local: 
         kept[:, number::thin] = values[:, number::thin]
         values -= kept[0, 0]  # or the squares could cancel
         sums += values.sum((0, 1)), np.einsum("ijk,ijk->k", values, values)
-    count, statistics = thin * WALKERS * _LEAST_STEPS, _described(kept, local)
+    count, statistics = thin * WALKERS * _LEAST_STEPS, described(kept, local)
     statistics[:2] = kept[0, 0] + sums[0] / count, np.sqrt((sums[1] - sums[0] ** 2 / count) / (count - 1))
     return Draws(kept, statistics, {"walkers": WALKERS, "draws": count, "thin": thin, "acceptance": 1.0})
 
 
-def _described(values: Array, local: Executor) -> Array:
+def described(values: Array, local: Executor) -> Array:
     by_variable = values.transpose(2, 0, 1)
     parts = [(by_variable[at : at + _VARIABLES_PER_TASK],) for at in range(0, len(by_variable), _VARIABLES_PER_TASK)]
     return np.hstack(local.map(describe, parts)) if len(parts) > 1 else describe(by_variable)

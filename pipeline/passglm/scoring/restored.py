@@ -14,7 +14,7 @@ from passglm.model.family import build_family
 from passglm.model.formula import Model, Written, model_from, required_columns
 from passglm.model.options import Options
 from passglm_workers.design.factors import keys_of
-from passglm_workers.design.layout import Block, Cell, Design, Layout
+from passglm_workers.design.layout import MAX_POOLED, Block, Cell, Design, Layout
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.families import Family
@@ -88,7 +88,7 @@ class Restored:
         ]
         written = Written(roles, [tuple(map(_expression, factors)) for factors in design["terms"]], groups)
         model = model_from(self.family, written, self.columns, _learns_nothing, design["transforms"], design["levels"])
-        return model.integrating(design["integrated"]) if design["integrated"] else model.widened()
+        return model.holding(design["integrated"], MAX_POOLED)
 
     @cached_property
     def _levels(self) -> tuple[tuple[tuple[Any, ...], ...], ...]:
@@ -116,11 +116,13 @@ class Restored:
 
     @cached_property
     def posterior(self) -> Posterior:
-        (layout, coding), family = self._coded, self.family
-        own, scales = np.hstack([self.draws[:, : coding.fixed], self.group_draws]), self.draws[:, coding.fixed :].T
-        working = spsolve(coding.to_user.tocsc(), own.T).reshape(len(coding), -1)
+        (layout, coding), scales = self._coded, self.draws[:, self._coded[1].fixed :].T
         # Under the far tail of a scale that few groups inform, the mean of a new group's rate would be infinite.
         scales = np.minimum(scales, np.quantile(scales, _SCALE_CAP, axis=1, keepdims=True))
+        if "level_root" in self._arrays:
+            return self._from_roots(scales)
+        own = np.hstack([self.draws[:, : coding.fixed], self.group_draws])
+        working = spsolve(coding.to_user.tocsc(), own.T).reshape(len(coding), -1)
         unseen = (scales[k] * normal_scores(len(own), 1 + k) for k in range(len(coding.groups)))
         draws = np.vstack([coding.basis @ working, *unseen, np.full(len(own), np.nan)])  # the last is for unseen levels
         self._centre_blocks(draws, layout)
@@ -142,13 +144,35 @@ class Restored:
             covariance = root * (sd / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300))
             skewed[:-1] &= layout.block_of >= self.model.design.valued_blocks
             shapes, skewed = np.array([skewness, kurtosis]) * sd.T ** [[3], [4]] * skewed, skewed & False
-        logs = np.zeros(1)
+        draws = draws if skewed.any() else np.empty((len(draws), 0))
+        return replace(self._gaussian(mean, covariance), skewed=skewed, draws=draws, levels=levels, shapes=shapes)
+
+    def _gaussian(self, mean: Array, covariance: Array) -> Posterior:
+        family, logs = self.family, np.zeros(1)
         if family.parameter and self.record["parameters"]:
             logs = np.log(self.draws[:, -1]) / family.parameter.power
         precision = float(np.exp(np.median(logs)))
-        family = family.at(precision) if family.is_shaped else family
-        draws = draws if skewed.any() else np.empty((len(draws), 0))
-        return Posterior(family, mean, covariance, skewed, draws, precision, float(logs.std()), levels, shapes)
+        family, draws = family.at(precision) if family.is_shaped else family, np.empty((len(mean), 0))
+        return Posterior(family, mean, covariance, np.zeros(len(mean), bool), draws, precision, float(logs.std()))
+
+    def _from_roots(self, scales: Array) -> Posterior:
+        """Of a fit with several large terms, which keeps a root of the covariance and no draws of the levels."""
+        coding, root = self._coded[1], self._arrays["level_root"]
+        own = np.column_stack([self.draws[:, : coding.fixed].mean(0), self._arrays["coefficient_root"]])
+        own = np.linalg.solve(coding.to_user[: coding.fixed, : coding.fixed].toarray(), own)
+        both = coding.basis @ np.vstack([own, np.column_stack([self.level_cumulants[0], root])])
+        unseen = np.array([normal_scores(root.shape[1], 1 + k) for k in range(len(coding.groups))])
+        unseen *= np.sqrt(np.mean(scales[: len(unseen)] ** 2, axis=1) / np.square(unseen).sum(1))[:, None]
+        mean = np.r_[both[:, 0], np.zeros(len(unseen)), np.nan]
+        return self._gaussian(mean, np.vstack([both[:, 1:], unseen, np.zeros(root.shape[1])]))
+
+    @cached_property
+    def level_cumulants(self) -> Array:
+        """The first four, of the levels that have no draws. They come after any that have."""
+        if "level_cumulants" in self._arrays:
+            means = [row["mean"] for rows in self.record["groups"].values() for row in rows]
+            return np.vstack([means, self._arrays["level_cumulants"]])
+        return self.posterior.levels.cumulants[:, :-1] if self.posterior.levels else np.empty((4, 0))
 
     def _level_effects(self, working: Array, deviations: Array, scale: Array) -> LevelEffects:
         term, coding = self.model.design.integrated, self._coded[1]

@@ -17,9 +17,10 @@ from passglm.reducer.check import SE_TOLERANCE
 from passglm.reducer.identifiability import COLLINEAR
 from passglm.reducer.linear import Curvature, NotPositive
 from passglm.reducer.parameter import least_dispersion
+from passglm_workers.census import Census
 from passglm_workers.errors import ConvergenceError, InputError
 from passglm_workers.runtime import Array, on_cores
-from passglm_workers.wide import Census, Probe, Spread, Sums, add_sums, exact_sums, unfolded
+from passglm_workers.wide import Probe, Spread, Sums, add_sums, exact_sums, unfolded
 
 _MAX_CURVATURES, _STEPS_PER_CURVATURE = 12, 6
 # A standard error changes by half as much as the weights do.

@@ -5,29 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from passglm.driver.census import posed
 from passglm.driver.job import Job, Randomness
 from passglm.executor import thread_count
-from passglm.lake.plan import plan_shards
-from passglm.model.checks import no_rows_left, require_fitting
-from passglm.model.coding import Coding, build_coding
+from passglm.model.coding import Coding
 from passglm.model.formula import INTERCEPT
 from passglm.model.groups import PLAIN_FAMILIES, is_plain
-from passglm.model.priors import Prior, build_prior, parse_priors
+from passglm.model.priors import parse_priors
 from passglm.reducer.errors import overdispersion
-from passglm.reducer.parameter import refuse_constant_response
 from passglm.results.assemble import assemble
 from passglm.results.estimate import Estimate, akaike
 from passglm.results.fit import Fit
 from passglm.sampling.sampler import sample_thinned
 from passglm.wide.climb import Climb
 from passglm.wide.posterior import Mean, WideTarget
-from passglm_workers.design.layout import MAX_COEFFICIENTS, NARROW_COEFFICIENTS
-from passglm_workers.errors import InputError, listed
+from passglm_workers.design.layout import NARROW_COEFFICIENTS
+from passglm_workers.errors import InputError
 from passglm_workers.runtime import Array, on_cores
-from passglm_workers.wide import Census, add_censuses, take_census
 
-# The sample sets the columns' shifts and scales, and no more.
-_SAMPLED_ROWS = 20_000
 # A joint test factors its term's covariance, so a larger term has none.
 _MOST_TESTED = 1_000
 _ROWS_PER_COEFFICIENT = 1.25
@@ -62,21 +57,13 @@ class WideEstimate(Estimate):
 def fit_wide(job: Job) -> Fit:
     design, family, options = job.design, job.design.family, job.options
     _require_supported(job)
-    layout = job.reader.sampled_rows(_SAMPLED_ROWS, job.seed(Randomness.SAMPLE))[1]
-    shards = plan_shards(job.lake.row_groups, MAX_COEFFICIENTS**2)
-    census: Census = job.reader.sum(shards, take_census, lambda _: (design, layout), add_censuses, design)
-    if not (tally := census.tally).rows:
-        raise no_rows_left(tally.dropped)
-    coding, parameter = build_coding(job.model, census.layout), family.parameter.name if family.parameter else None
-    require_fitting(options, job.model, coding, tally, parameter)
-    refuse_constant_response(tally, design)
+    census, coding, prior = posed(job)
+    tally = census.tally
     if family.has_dispersion and tally.rows < _ROWS_PER_COEFFICIENT * len(coding):
         raise InputError(
             f"There are {tally.rows:,} rows for {len(coding):,} coefficients, and a wide model needs "
             f"{_ROWS_PER_COEFFICIENT} for each to tell its noise. Shrink it, or make its largest factor a group effect."
         )
-    prior = build_prior(parse_priors(options.priors), coding, tally, family, parameter)
-    _refuse_separated_levels(census, coding, prior, job)
 
     climb = Climb(job, census, coding, prior)
     mode = climb.to_mode()
@@ -115,16 +102,3 @@ def _require_supported(job: Job) -> None:
                 f"The model has more than {NARROW_COEFFICIENTS:,} coefficients, and one so wide needs {need}. Change "
                 "that, or shrink it: pool() rare levels, hash tokens into fewer buckets, or leave a term out."
             )
-
-
-def _refuse_separated_levels(census: Census, coding: Coding, prior: Prior, job: Job) -> None:
-    """It would take the climb many passes to show that they have no mode."""
-    family, coded = job.design.family, coding.basis.T
-    responses, rows = coded @ census.responses, coded @ census.tally.sums
-    at_an_end = (responses == family.lowest * rows) | (responses == family.highest * rows)
-    flat = prior.root.power(2).sum(0) == 0
-    if names := [coding.names[k] for k in np.flatnonzero(coding.indicator & flat & at_an_end & (rows > 0))]:
-        raise InputError(
-            f"Separation: {job.design.response_text!r} is the same in every row of {listed(names)}, so under a flat "
-            "prior there is no finite estimate. Use the default prior."
-        )

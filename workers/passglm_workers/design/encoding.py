@@ -97,8 +97,7 @@ class Encoder(Factors):
         design, layout = self.design, self.layout
         valued = [block.values for block in design.blocks if block.values]
         roles = [(design.response or _ZERO,), (design.weights or _ONE,), (design.offset or _ZERO,)]
-        slope = [design.integrated.values or (_ONE,)] if design.integrated else []
-        table = self._numbers([(_ONE,), *design.numerics, *valued, *slope, *roles], batch)
+        table = self._numbers([(_ONE,), *design.numerics, *valued, *roles], batch)
         response, weight, offset = table[-len(roles) :]
         if design.trials:
             trials = self._values(design.trials, batch)
@@ -108,7 +107,7 @@ class Encoder(Factors):
             self._require_in_range(design.response, response)
         try:
             codes, more = self.codes(batch), self.tokens(batch)
-            more |= {"level": self.level_numbers(batch), "level_value": table[-1 - len(roles)]} if slope else {}
+            more |= {"level": self.level_numbers(batch)} if design.integrated else {}
         except NotFinite as error:
             raise self._not_finite(error.args, error.args[0].evaluate(batch), batch) from None
         return Rows(

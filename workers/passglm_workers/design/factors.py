@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from passglm_workers.design import tokens
 from passglm_workers.design.layout import Cell, Design, Label, Layout
-from passglm_workers.design.numbering import Naming, Numbering, as_text
+from passglm_workers.design.numbering import Naming, Numbering, as_text, places_of
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.reading.columns import Batch, Kind, dictionary, numbers
@@ -51,7 +51,7 @@ class Factors:
         self.design, self.layout, self.levels = design, layout, levels
         self._parts: Sequence[Part] = ()
         self._numberings: dict[Hashable, Numbering] = defaultdict(Numbering)
-        self._numberings.update({block: Numbering(known) for block, known in layout.texts.items()})
+        self._numberings.update({block: Numbering(known) for block, known in layout.labels.items()})
         self._by_level = Numbering(remembers=False)
         #: What the numbers stand for that an interaction's codes are built from.
         self._met: list[Labels] = []
@@ -195,16 +195,6 @@ def with_levels(known: pa.Array, keys: pa.Array, design: Design) -> tuple[pa.Arr
             f"The term {design.integrated.name!r} has more than {MAX_LEVELS:,} levels. Leave it out, or pool() them."
         )
     return known, places
-
-
-def places_of(keys: pa.Array, known: pa.Array) -> Array:
-    """That of an unknown key is after the last."""
-    if len(known) < 2 * len(keys):
-        return numbers(pc.index_in(keys, known).fill_null(len(known)))
-    # Arrow hashes its second argument anew at each call, and to look a label up costs a fifth of that.
-    distinct, places = keys.dictionary_encode(null_encoding="encode"), np.full(len(keys) + 1, len(known), np.int32)
-    places[numbers(pc.index_in(known, distinct.dictionary).fill_null(len(keys)))] = np.arange(len(known))
-    return places[numbers(distinct.indices)]
 
 
 def labels_of(keys: pa.Array, kinds: Sequence[Kind]) -> list[Labels]:

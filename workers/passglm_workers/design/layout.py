@@ -21,6 +21,8 @@ from passglm_workers.runtime import Array
 
 #: A dense curvature of the first size takes 200 MB, and of the second 3.4 GB. Models between them are wide.
 NARROW_COEFFICIENTS, MAX_COEFFICIENTS = 5_000, 20_500
+#: With several large terms of group effects, of their levels and the coefficients together.
+MAX_POOLED = 1_000_000
 # Reference levels have columns and no coefficients.
 _SPARE_COLUMNS = 1_000
 # Levels are unknown before the first read, which is planned for this many in each block.
@@ -47,9 +49,17 @@ class Block:
         """Its factor is a list of tokens, so a row has any number of its cells."""
         return self.factors[0].is_tokens
 
+    @property
+    def can_be_integrated(self) -> bool:
+        return self.pooled and not self.values
+
 
 class TooManyLevels(InputError):
-    """Its arguments are the message and the term, which another route may have room for."""
+    """Another route may have room for the term."""
+
+    def __init__(self, message: str, block: Block) -> None:
+        super().__init__(message, block)
+        self.block = block
 
     def __str__(self) -> str:
         return self.args[0]
@@ -72,7 +82,7 @@ class Design:
     trials: Expression | None = None
     where: Expression | None = None
     cluster: str | None = None
-    #: A term of group effects with many levels. They are no columns, and are integrated out one by one.
+    #: A term of group intercepts with many levels. They are no columns, and are integrated out one by one.
     integrated: Block | None = None
     most_coefficients: int = NARROW_COEFFICIENTS
 
@@ -83,7 +93,7 @@ class Design:
     @property
     def predictor_columns(self) -> list[str]:
         """Those of the terms' numbers."""
-        products = (*self.numerics, *(block.values for block in self.terms_with_factors))
+        products = (*self.numerics, *(block.values for block in self.blocks))
         return list(dict.fromkeys(name for product in products for each in product for name in each.columns))
 
     @property
@@ -111,12 +121,13 @@ class Design:
         if block.is_listed:
             advice = f"hash its tokens into fewer columns, as in tokens({block.factors[0].columns[0]}, buckets=4096)"
         elif block.pooled:
-            advice = "pool() its levels: only one term of group effects is exempt from that limit"
+            advice = "pool() its levels"
+        columns = max(count, columns)
+        size = f" and one curvature would take {8e-9 * columns**2:,.1f} GB" * (self.most_coefficients < MAX_POOLED)
         return TooManyLevels(
-            f"The term {block.name!r} has too many levels: {count:,} or more, so the model has {max(count, columns):,} "
-            f"columns or more and one curvature would take {8e-9 * max(count, columns) ** 2:,.1f} GB. The limit is "
-            f"{self.most_coefficients:,} coefficients. Leave the term out, or {advice}.",
-            block.name,
+            f"The term {block.name!r} has too many levels: {count:,} or more, so the model has {columns:,} columns or "
+            f"more{size}. The limit is {self.most_coefficients:,} coefficients. Leave the term out, or {advice}.",
+            block,
         )
 
 
@@ -151,12 +162,12 @@ class Layout:
         return np.array([-1] * self.dense + [block for block, _ in self.cells])
 
     @cached_property
-    def texts(self) -> dict[int, tuple[pa.Array, Array]]:
-        """The labels and columns of each block of one text factor, so that no task has to meet them anew."""
-        found: dict[int, dict[str, int]] = {}
+    def labels(self) -> dict[int, tuple[pa.Array, Array]]:
+        """With their columns, for each block of one factor of text or integers, so that no task meets them anew."""
+        found: dict[int, dict[Label, int]] = {}
         for (block, labels), position in self.positions.items():
-            if len(labels) == 1 and isinstance(labels[0], str):
-                found.setdefault(block, {})[labels[0]] = position
+            if len(labels) == 1 and (type(label := labels[0]) is str or (type(label) is int and label < 2**63)):
+                found.setdefault(block, {})[label] = position
         return {block: (pa.array([*own]), np.array([*own.values()], np.uint32)) for block, own in found.items()}
 
     def including(self, cells: Iterable[Cell], design: Design) -> "Layout":
@@ -164,6 +175,7 @@ class Layout:
         if not new:
             return self
         grown = replace(self, cells=(*self.cells, *new))
+        vars(grown)["positions"] = self.positions | dict(zip(new, itertools.count(self.width)))
         if grown.width > design.most_columns:
             sizes = np.bincount(grown.block_of[self.dense :])
             raise design.too_many_levels(design.blocks[sizes.argmax()], int(sizes.max()), grown.width)

@@ -11,11 +11,12 @@ from passglm_workers.runtime import Array, kernel
 
 _UNKNOWN = 2**32 - 1
 # A fit has fewer labels than this. Only unseen ones, in rows to predict for, can be more.
-_MOST_REMEMBERED = 100_000
+_MOST_REMEMBERED, _FEW = 1_100_000, 1_000
 _WHOLE = 2.0**62
 # Arrow can neither filter these nor look them up.
 _VIEWS = pa.string_view(), pa.binary_view()
 _OTHER_TEXT = pa.large_string(), pa.large_binary()
+_SHORT_INTEGERS = pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16(), pa.uint32()
 _NONE = pa.nulls(0), np.empty(0, np.uint32)
 
 #: Gives the numbers of some distinct labels.
@@ -34,6 +35,7 @@ class Numbering:
         encoded, out = dictionary(array), np.empty(len(array), np.uint32) if out is None else out
         indices, entries = numbers(encoded.indices), encoded.dictionary
         entries = entries.cast(pa.large_binary()) if entries.type in _VIEWS else entries
+        entries = entries.cast(pa.int64()) if entries.type in _SHORT_INTEGERS else entries
         if not entries.equals(self._entries):  # the batches of a row group share theirs
             if self._seen.type == pa.string() and entries.type in _OTHER_TEXT:
                 self._seen = self._seen.cast(entries.type)
@@ -41,9 +43,7 @@ class Numbering:
                 self._seen, self._numbers = entries[:0], np.empty(0, np.uint32)
             self._entries, self._table = entries, np.full(len(entries), _UNKNOWN, np.uint32)
             if len(self._seen):
-                places = pc.index_in(entries, self._seen)
-                places = numbers(places.fill_null(len(self._seen)) if places.null_count else places)
-                self._table = np.append(self._numbers, np.uint32(_UNKNOWN))[places]
+                self._table = np.append(self._numbers, np.uint32(_UNKNOWN))[places_of(entries, self._seen)]
         if _look_up(indices, self._table, out) == _UNKNOWN:
             new = np.zeros(len(entries), bool)
             _mark(indices, new)
@@ -54,6 +54,17 @@ class Numbering:
             self._numbers = np.concatenate([self._numbers, self._table[new]])
             _look_up(indices, self._table, out)
         return out
+
+
+def places_of(keys: pa.Array, known: pa.Array) -> Array:
+    """That of an unknown key is after the last."""
+    if len(known) < 2 * len(keys) + _FEW:
+        places = pc.index_in(keys, known)
+        return numbers(places.fill_null(len(known)) if places.null_count else places)
+    # Arrow hashes its second argument anew at each call, and to look a label up costs a fifth of that.
+    distinct, places = keys.dictionary_encode(null_encoding="encode"), np.full(len(keys) + 1, len(known), np.int32)
+    places[numbers(pc.index_in(known, distinct.dictionary).fill_null(len(keys)))] = np.arange(len(known))
+    return places[numbers(distinct.indices)]
 
 
 def as_text(labels: pa.Array, kind: Kind) -> pa.Array:

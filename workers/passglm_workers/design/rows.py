@@ -23,7 +23,7 @@ _WORTH_THREADS = 500_000
 class Rows:
     """The rows lie along each array's last axis. `kernels` explains the first three, and `tokens` its two.
 
-    The last four are empty where the model has no such term.
+    The last three are empty where the model has no such term.
     """
 
     dense: Array
@@ -34,9 +34,8 @@ class Rows:
     offset: Array
     token_counts: Array = field(default_factory=partial(np.empty, 0, np.int32))
     tokens: Array = field(default_factory=partial(np.empty, 0, np.uint32))
-    #: Each row's level of the integrated term, which is no column of X, and what multiplies that level's effect.
+    #: Each row's level of the integrated term, which is no column of X.
     level: Array = field(default_factory=partial(np.empty, 0, np.uint32))
-    level_value: Array = field(default_factory=partial(np.empty, 0, np.float64))
 
     def __len__(self) -> int:
         return len(self.response)

@@ -28,7 +28,6 @@ class Smoothed(Terms):
     """Its slopes are means over what is known of each row's level."""
 
     spots: Spots
-    value: Array
 
     @cached_property
     def _slopes(self) -> tuple[Array, Array]:
@@ -37,7 +36,7 @@ class Smoothed(Terms):
             return middle
         score, curvature = middle
         for move, share in ((spots.below, spots.share_below), (spots.above, spots.share_above)):
-            there = self.family.slopes(self.response, self.eta + self.value * move)
+            there = self.family.slopes(self.response, self.eta + move)
             score, curvature = score + share * (there[0] - middle[0]), curvature + share * (there[1] - middle[1])
         return score, curvature
 
@@ -57,28 +56,26 @@ class LevelExpansion(Expansion):
         super().__init__(design, guide, seed)
         assert guide.levels
         self._encoder, self._spots = encoder, guide.levels.spots
-        nodes, room = TIERS[self._spots.tier.max()] * needs_curves(design), len(encoder.levels)
+        nodes, room = TIERS[self._spots.tier.max()] * needs_curves(design.family), len(encoder.levels)
         self._sums = LevelSums.zero(encoder.levels, room, nodes, guide.layout.width)
 
     def _terms(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
-        family, spots, value = self._guide.family, self._spots.take(rows.level), rows.level_value
-        eta += value * spots.centre
-        terms = Smoothed(family, rows.response, eta, family.baseline(rows.response), spots, value)
+        family, spots, weight = self._guide.family, self._spots.take(rows.level), rows.weight
+        eta += spots.centre
+        terms = Smoothed(family, rows.response, eta, family.baseline(rows.response), spots)
         if not family.quadratic:  # three points miss most where a level is least certain
-            variance = np.minimum(-spots.below * spots.above * value * value / 3, 1)
+            variance = np.minimum(-spots.below * spots.above / 3, 1)
             leverage += self._guide.quota.held_leverage / 2 * variance * variance
-        sums, pull = self._with_room(), rows.weight * value
-        bend = pull * terms.curvature
-        totals = np.array([np.ones(len(rows)), value * value, pull * terms.score, bend * value])
+        sums, totals = self._with_room(), np.array([np.ones(len(rows)), weight * terms.score, weight * terms.curvature])
         Rows.of_dense(totals).add_totals_by(rows.level, totals[0], sums.totals)
-        rows.add_totals_by(rows.level, bend, sums.cross)
+        rows.add_totals_by(rows.level, totals[2], sums.cross)
         for tier in np.flatnonzero(np.bincount(spots.tier)) if sums.curves.shape[1] else ():
             own, nodes = np.flatnonzero(spots.tier == tier), nodes_of(TIERS[tier])
             for chosen in np.array_split(own, 1 + len(own) * len(nodes) // _TILE_VALUES):
-                there = np.multiply.outer(nodes, value[chosen] * spots.reach[chosen])
+                there = np.multiply.outer(nodes, spots.reach[chosen])
                 there += eta[chosen]
                 scores = family.slopes(rows.response[chosen], there)[0]
-                Rows.of_dense(scores).add_totals_by(rows.level[chosen], pull[chosen], sums.curves)
+                Rows.of_dense(scores).add_totals_by(rows.level[chosen], weight[chosen], sums.curves)
         return terms
 
     def _with_room(self) -> LevelSums:

@@ -24,8 +24,6 @@ TIERS = np.array([3, 5, 9, 15, 27, 45, 81, 135])
 _SPAN, _LEAST_REACH = 4.5, 0.25
 # Before anything is known of the levels, a curve has fewer nodes. It is precise enough for `ROUGH_ROWS` rows.
 _FIRST_REACH, ROUGH_ROWS = 2.7, 20_000
-# The largest of a slope's values, over their root mean square.
-_PEAK = 2.5
 # Minus the logarithm of a curve's error, for each row.
 _DIGITS = 12.0
 
@@ -42,18 +40,13 @@ class Spots(NamedTuple):
     tier: Array
 
     @classmethod
-    def of(
-        cls, family: Family, slope: Array | None, centre: Array, sd: Array, skewness: Array, reach: Array
-    ) -> "Spots":
-        """`slope` is the root mean square of what multiplies the effect, and `reach` is added to the usual."""
-        unit, skewness = (
-            np.ones(1) if slope is None else 1 / np.where(slope > 0, slope, 1),
-            np.clip(skewness, -1.5, 1.5),
-        )
+    def of(cls, family: Family, centre: Array, sd: Array, skewness: Array, reach: Array) -> "Spots":
+        """`reach` is added to the usual."""
+        skewness = np.clip(skewness, -1.5, 1.5)
         below, above = skewness / 2 + np.outer([-1, 1], np.sqrt(3 + 0.75 * skewness**2))
-        reach = reach + np.maximum(_SPAN * sd, _LEAST_REACH * unit)
+        reach = reach + np.maximum(_SPAN * sd, _LEAST_REACH)
         # The score's nearest pole sets how fast the error falls. It is at pi i for a logit, and else half as far.
-        pole = np.pi / (reach / unit * (1 if slope is None else _PEAK) * (1 if family.link.is_natural else 2))
+        pole = np.pi / (reach * (1 if family.link.is_natural else 2))
         tier = np.searchsorted(TIERS, _DIGITS / np.arcsinh(pole)).clip(1, len(TIERS) - 1) * (not family.quadratic)
         shares = 1 / (below * (below - above)), 1 / (above * (above - below))
         return cls(centre, sd * below, sd * above, *shares, reach, tier)
@@ -72,10 +65,9 @@ class LevelGuide:
     serial: int = 0
 
     @classmethod
-    def first(cls, family: Family, slope: float | None) -> "LevelGuide":
-        reach = np.array([(_FIRST_REACH - _LEAST_REACH) / (slope or 1)])
-        slopes, zero = None if slope is None else np.array([slope]), np.zeros(1)
-        spots = Spots.of(family, slopes, zero, zero, zero, reach)
+    def first(cls, family: Family) -> "LevelGuide":
+        zero = np.zeros(1)
+        spots = Spots.of(family, zero, zero, zero, np.array([_FIRST_REACH - _LEAST_REACH]))
         return cls(NO_LEVELS, spots._replace(tier=np.maximum(spots.tier - 1, 0)))
 
 
@@ -84,7 +76,7 @@ class LevelSums:
     """They add only under one guide. Every array has a row for each level."""
 
     keys: pa.Array
-    #: Its rows, the squares of their slopes' values, and its score and curvature.
+    #: Its rows, its score and its curvature.
     totals: Array
     curves: Array
     #: The curvature between its effect and each column.
@@ -94,7 +86,7 @@ class LevelSums:
 
     @classmethod
     def zero(cls, keys: pa.Array, room: int, nodes: int, width: int) -> "LevelSums":
-        return cls(keys, np.zeros((room, 4)), np.zeros((room, nodes)), np.zeros((room, width)))
+        return cls(keys, np.zeros((room, 3)), np.zeros((room, nodes)), np.zeros((room, width)))
 
     @property
     def tables(self) -> tuple[Array, Array, Array]:
@@ -129,17 +121,16 @@ def nodes_of(count: int) -> Array:
     return np.polynomial.chebyshev.chebpts1(count)
 
 
-def needs_curves(design: Design) -> bool:
-    """The totals give the whole curve under a Gaussian, and for the intercepts of a Poisson."""
-    assert design.integrated
-    return not (design.family.quadratic or (design.family.name == "poisson" and not design.integrated.values))
+def needs_curves(family: Family) -> bool:
+    """The totals give the whole curve of a Gaussian or a Poisson."""
+    return not (family.quadratic or family.name == "poisson")
 
 
 def curves_of(sums: LevelSums, spots: Spots, family: Family, levels: Array, count: int) -> Array:
     """Of some levels that all have so many nodes."""
     if sums.curves.shape[1]:
         return sums.curves[levels, :count]
-    spots, (_, _, score, information) = spots.take(levels), sums.totals[levels].T
+    spots, (_, score, information) = spots.take(levels), sums.totals[levels].T
     moves = np.outer(nodes_of(count), spots.reach)
     if not family.quadratic:
         smoothing = 1 + spots.share_below * np.expm1(spots.below) + spots.share_above * np.expm1(spots.above)

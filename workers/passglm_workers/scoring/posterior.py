@@ -72,9 +72,9 @@ class Prediction:
         return eta + self._of_level(1) if self.posterior.levels else eta
 
     def _of_level(self, order: int) -> Array:
-        """A cumulant of what the integrated term adds."""
+        """A cumulant of the effect of each row's integrated level."""
         assert self.posterior.levels
-        return self.posterior.levels.cumulants[order - 1, self.rows.level] * self.rows.level_value**order
+        return self.posterior.levels.cumulants[order - 1, self.rows.level]
 
     @cached_property
     def _sd(self) -> Array:
@@ -87,7 +87,7 @@ class Prediction:
             )
             variance = np.concatenate([np.square(_times(part, matrix)).sum(1) for part in parts])
         if levels := self.posterior.levels:
-            variance += self._of_level(2) + 2 * rows.level_value * rows.times_by(rows.level, levels.covariance)
+            variance += self._of_level(2) + 2 * rows.times_by(rows.level, levels.covariance)
         return np.sqrt(np.maximum(variance, 0))
 
     @cached_property

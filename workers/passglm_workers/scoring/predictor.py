@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from passglm_workers.design.encoding import Encoder, batch_rows
-from passglm_workers.design.factors import places_of
 from passglm_workers.design.layout import Cell, Design, Label, Layout
+from passglm_workers.design.numbering import places_of
 from passglm_workers.design.tokens import IGNORED
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.values import OTHER
