@@ -1,9 +1,10 @@
 """Group effects against long NUTS runs, which need NumPyro, and on large lakes.
 
-groups.py nuts FILE     writes the exact posteriors' moments
-groups.py compare FILE  fits each case on the compressed path, and compares
+groups.py nuts FILE [CASE...]  adds the exact posteriors' moments to a file
+groups.py compare FILE         fits each case on the compressed path, and compares
 groups.py shops [RSCRIPT] [SECONDS]  2 million rows, beside lme4 and glmmTMB if R has them and nanoparquet
 groups.py {postcodes,visits}         20 million Poisson or logistic rows, with 100,000 levels
+groups.py several                    1 and 10 million rows, with two large terms
 """
 
 import json
@@ -40,12 +41,44 @@ def policies():
     return frame.assign(x=(frame["ageph"] - 47) / 15)
 
 
+def simulated(rows, family, levels, scales, *, sizes=0.0, seed=0):
+    """`levels` are those of g and h, and `scales` those of g, x|g and h. At `sizes` of 1 they follow Zipf's law."""
+    rng = np.random.default_rng(seed)
+    g, h = (zipf(rng, count, rows, sizes) for count in levels)
+    x, w = rng.normal(size=(2, rows))
+    a, b, c = (scale * rng.normal(size=count) for scale, count in zip(scales, (levels[0], *levels), strict=True))
+    eta = 0.5 * x - 0.3 * w - 1 + a[g] + b[g] * x + c[h]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else 1 * (rng.logistic(size=rows) < eta)
+    return pd.DataFrame({"y": y, "x": x, "w": w, "g": g, "h": h, "area": g // 4, "one": 1.0})
+
+
+def sparse_case(rows, family, levels, scales, terms, change=lambda frame: frame, **options):
+    return (
+        lambda: change(simulated(rows, family, levels, scales, **options)),
+        family,
+        "y",
+        "one" * (family == "poisson"),
+        terms,
+    )
+
+
+SLOPES, CROSSED = [(None, "g"), ("x", "g")], [(None, "g"), (None, "h")]
 #: The rows, the family, the response, any offset, and each term's slope and grouping column.
 CASES = {
     "tiny groups": (tiny_groups, "binomial", "y", None, [(None, "shop")]),
     "flights, crossed": (lambda: flights(8_000), "binomial", "late", None, [(None, "dest"), (None, "carrier")]),
     "policies": (policies, "poisson", "nclaims", "expo", [(None, "postcode")]),
     "flights, slopes": (lambda: flights(4_000), "gaussian", "arr_delay", None, [(None, "dest"), ("x", "dest")]),
+    "policies, slopes": (policies, "poisson", "nclaims", "expo", [(None, "postcode"), ("x", "postcode")]),
+    "tiny logistic slopes": sparse_case(6_000, "binomial", (2_000, 1), (1, 0.7, 0), SLOPES),
+    "tiny Poisson slopes": sparse_case(6_000, "poisson", (2_000, 1), (0.8, 0.4, 0), SLOPES),
+    "tiny Poisson, crossed": sparse_case(6_000, "poisson", (1_500, 1_000), (1, 0, 0.6), CROSSED),
+    "tiny Poisson, nested": sparse_case(6_000, "poisson", (1_500, 1), (0.6, 0, 0), [(None, "g"), (None, "area")]),
+    "Zipf logistic, crossed": sparse_case(12_000, "binomial", (1_500, 600), (1.5, 0, 0.5), CROSSED, sizes=1),
+    "a scale of 3": sparse_case(5_000, "binomial", (1_200, 200), (3, 0, 1), CROSSED),
+    "a slope on outliers": sparse_case(
+        5_000, "binomial", (600, 1), (0.6, 0.4, 0), SLOPES, lambda rows: rows.assign(x=np.exp(1.5 * rows["x"]))
+    ),
 }
 
 
@@ -98,7 +131,7 @@ def fit_case(name, witnesses=1_000):
         f"({'0 + ' + slope if slope else 1} | {group})" for slope, group in terms
     )
     priors = [f"{each}=exponential({1 / unit})" for each in names + ["sigma"] * (family == "gaussian")]
-    options = {"prior": [f"normal(0,{PRIOR_SD * unit})", *priors], "offset": exposure and f"log({exposure})"}
+    options = {"prior": [f"normal(0,{PRIOR_SD * unit})", *priors], "offset": f"log({exposure})" if exposure else None}
     return passglm.fit(formula, rows(), family=family, witnesses=witnesses, **options)
 
 
@@ -128,8 +161,8 @@ PEERS = {
 }
 
 
-def zipf(rng, levels, rows):
-    chances = 1 / np.arange(1, levels + 1)
+def zipf(rng, levels, rows, exponent=1.0):
+    chances = np.arange(1, levels + 1) ** -float(exponent)
     return rng.choice(levels, rows, p=chances / chances.sum())
 
 
@@ -141,9 +174,9 @@ def write_shops(file):
     return effects.std()
 
 
-def timed_fit(source, formula, *options):
+def timed_fit(source, formula, *options, repeats=3):
     command = sys.executable, "-m", "passglm", "fit", source, "--formula", formula, *options, "--json"
-    done = median_of(3, lambda: run(*command))
+    done = median_of(repeats, lambda: run(*command))
     fit = json.loads(done.output)
     scales = {name: round(own["mean"], 4) for name, own in fit["parameters"].items()}
     print(f"{formula[-20:]}: {done}, {fit['passes']:.2f} passes, {scales}", flush=True)
@@ -189,6 +222,26 @@ def visits():
             timed_fit(lake, f"y ~ a + b + c + d + e{term}", "--family", "binomial")
 
 
+#: Rows, family, levels, scales and terms.
+SEVERAL = [
+    (1_000_000, "binomial", (800, 1), (0.5, 0.3, 0), "(1 + x || g)"),
+    (1_000_000, "binomial", (2_000, 1_000), (0.5, 0, 0.4), "(1 | g) + (1 | h)"),
+    (10_000_000, "poisson", (100_000, 1), (0.5, 0.3, 0), "(1 + x || g)"),
+    (10_000_000, "binomial", (100_000, 20_000), (0.5, 0, 0.4), "(1 | g) + (1 | h)"),
+]
+
+
+def write_several(number, file):
+    simulated(*SEVERAL[int(number)][:4], sizes=1).to_parquet(file, row_group_size=125_000)
+
+
+def several():
+    for number, (_, family, *_, terms) in enumerate(SEVERAL):
+        with tempfile.TemporaryDirectory() as lake:
+            run(sys.executable, __file__, "write_several", number, f"{lake}/rows.parquet")
+            timed_fit(lake, f"y ~ x + w + {terms}", "--family", family, repeats=1)
+
+
 def postcodes():
     with tempfile.TemporaryDirectory() as folder:
         lake = make_lake("claims", Path(folder), 0)
@@ -200,12 +253,12 @@ def postcodes():
 
 if __name__ == "__main__":
     if sys.argv[1] == "nuts":
-        Path(sys.argv[2]).write_text(json.dumps({name: nuts(name) for name in CASES}))
+        known = json.loads(file.read_text()) if (file := Path(sys.argv[2])).exists() else {}
+        file.write_text(json.dumps(known | {name: nuts(name) for name in sys.argv[3:] or CASES}))
     elif sys.argv[1] == "compare":
         for case, moments in json.loads(Path(sys.argv[2]).read_text()).items():
             result = fit_case(case)
             print(f"{case}: {result.passes:.2f} passes\n{errors(result, moments).round(3)}", flush=True)
     else:
-        {each.__name__: each for each in (shops, postcodes, visits, write_postcodes, write_visits)}[sys.argv[1]](
-            *sys.argv[2:]
-        )
+        studies = shops, postcodes, visits, several, write_postcodes, write_visits, write_several
+        {each.__name__: each for each in studies}[sys.argv[1]](*sys.argv[2:])

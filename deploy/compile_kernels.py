@@ -22,3 +22,4 @@ with tempfile.TemporaryDirectory() as lake:
     formula = f"binary ~ bs(x, df=4) + g + x:g + C(k) + {' + '.join(types)}"
     passglm.fit(formula, lake, family="binomial", errors="cluster:k", witnesses=1_000)
     passglm.fit("binary ~ x + tokens(tags) + (1 | shop)", lake, family="binomial")
+    passglm.fit("binary ~ x + (1 + x || shop:g)", lake, family="binomial", draws=1)

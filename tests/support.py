@@ -104,3 +104,34 @@ def assert_matches(row, mean, sd):
     assert row["ess"] >= 400
     assert abs(row["mean"] - mean) <= (0.15 + noise) * sd
     assert abs(row["sd"] / sd - 1) <= 0.1 + noise / np.sqrt(2)
+
+
+def shops(family, rows=6_000, weekly=0):
+    """`size` is constant within a shop, and a shop lies in one area."""
+    rng = np.random.default_rng(1)
+    shop = np.minimum(rng.integers(400, size=rows), rng.integers(400, size=rows)) * (rng.random(rows) > 0.1)
+    frame = pd.DataFrame(
+        {"shop": shop, "area": shop % 12, "x": rng.normal(size=rows), "size": rng.normal(size=400)[shop]}
+    )
+    frame["g"] = rng.choice([*"abc"], rows, p=[0.6, 0.397, 0.003])
+    eta = 0.6 * frame["x"] + 0.3 * frame["size"] + rng.normal(0, 0.6, 400)[shop] + rng.normal(0, 0.4, 12)[frame["area"]]
+    eta += frame["x"] * rng.normal(0, 0.2, 400)[shop] - 0.5
+    frame["week"] = np.arange(rows) % 30
+    eta += weekly * np.sin(frame["week"])
+    draw = {"binomial": lambda: rng.logistic(size=rows) < eta, "poisson": lambda: rng.poisson(np.exp(eta))}
+    return frame.assign(y=draw.get(family, lambda: 1e3 + 50 * rng.normal(eta))())
+
+
+def assert_same_groups(fit, exact, frame):
+    """The bounds for group effects, on the tables and on predictions for `shops`."""
+    for ours, theirs in [
+        (fit.coefficients, exact.coefficients),
+        (fit.parameters, exact.parameters),
+        *((fit.groups[name], own) for name, own in exact.groups.items()),
+    ]:
+        noise = 4.5 * np.sqrt(1 / theirs["ess"] + 1 / ours["ess"].fillna(np.inf))
+        assert ((ours["mean"] - theirs["mean"]).abs() <= (0.15 + noise) * theirs["sd"]).all()
+        assert ((ours["sd"] / theirs["sd"] - 1).abs() <= 0.1 + noise / np.sqrt(2)).all()
+    rows = pd.concat([frame[:200], frame[frame["g"] == "c"], frame[:5].assign(shop=-1)])
+    ours, theirs = (each.predict(rows, scale="link") for each in (fit, exact))
+    assert ((ours - theirs).abs().max(axis=1) < 0.15 * (theirs["upper"] - theirs["lower"])).all()

@@ -10,9 +10,9 @@ from distributed import Client, LocalCluster, get_task_stream
 
 from hard_lakes import CASES
 from passglm.cli import main
-from support import assert_same_estimates, logistic, refusal, write
+from support import assert_same_estimates, logistic, refusal, shops, write
 
-WITNESSES = 4_000
+WITNESSES, SHOPS = 4_000, shops("binomial")
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,12 @@ def test_two_processes_give_the_threaded_answer_to_the_bit(client, lake, threade
 def test_the_other_methods_give_their_threaded_answers(client, lake, options):
     there, here = (logistic(lake, scheduler=scheduler, **options).to_dict() for scheduler in (client, None))
     assert there | {"passes": 0} == here | {"passes": 0}  # each worker reads the chains' rows for itself
+
+
+def test_several_large_terms_give_the_threaded_answer(client):
+    there, here = (logistic(SHOPS, "y ~ (1 + x || shop:g)", scheduler=each, draws=1) for each in (client, None))
+    assert there.to_dict() == here.to_dict()
+    assert here.error_sd is None
 
 
 @pytest.mark.parametrize("threads", [1, 5])

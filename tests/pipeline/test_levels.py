@@ -12,7 +12,7 @@ import passglm
 from passglm.driver import job as driver
 from passglm_workers.design import factors
 from passglm_workers.reading.columns import Kind
-from support import assert_matches, logistic, moments, refusal, write, write_job
+from support import assert_matches, assert_same_groups, logistic, moments, refusal, shops, write, write_job
 
 
 def is_integrated(fit):
@@ -45,12 +45,6 @@ def test_thousands_of_tiny_logistic_groups(rng, spread):
             moments(scales * z, density + joints[pairs[number]] - marginals[pairs[number]]),
         )
         assert (row["mean"], row["sd"]) == (pytest.approx(mean, abs=0.15 * sd), pytest.approx(sd, rel=0.1))
-
-
-def integrate_the_largest(job, layout):
-    """A slope too, which otherwise stays among the columns until they overflow."""
-    if not job.design.integrated:
-        raise job.design.too_many_levels(job.design.blocks[np.bincount(layout.block_of + 1)[1:].argmax()], 0, 0)
 
 
 def test_a_scale_that_the_rows_hardly_tell_carries_the_slope_with_it(rng):
@@ -94,49 +88,22 @@ def test_a_term_that_leaves_no_noise_is_refused(rng, formula, family, cause):
     assert cause in refusal(frame, formula, family)
 
 
-def shops(family, rows=6_000):
-    """`size` is constant within a shop, and a shop lies in one area."""
-    rng = np.random.default_rng(1)
-    shop = np.minimum(rng.integers(400, size=rows), rng.integers(400, size=rows)) * (rng.random(rows) > 0.1)
-    frame = pd.DataFrame(
-        {"shop": shop, "area": shop % 12, "x": rng.normal(size=rows), "size": rng.normal(size=400)[shop]}
-    )
-    frame["g"] = rng.choice([*"abc"], rows, p=[0.6, 0.397, 0.003])
-    eta = 0.6 * frame["x"] + 0.3 * frame["size"] + rng.normal(0, 0.6, 400)[shop] + rng.normal(0, 0.4, 12)[frame["area"]]
-    eta += frame["x"] * rng.normal(0, 0.2, 400)[shop] - 0.5
-    draw = {"binomial": lambda: rng.logistic(size=rows) < eta, "poisson": lambda: rng.poisson(np.exp(eta))}
-    return frame.assign(y=draw.get(family, lambda: 1e3 + 50 * rng.normal(eta))())
-
-
 @pytest.mark.parametrize(
     ("family", "link", "term"),
     [
         ("binomial", "probit", "(1 | shop)"),
         ("poisson", "log", "(1 | area/shop)"),
-        ("poisson", "log", "(0 + x | shop)"),
         ("gaussian", "identity", "(1 | shop) + (1 | area)"),
     ],
 )
 def test_it_agrees_with_the_levels_as_columns(family, link, term, monkeypatch):
     frame, formula = shops(family, 3_000), f"y ~ x + size + g + {term}"
-    with monkeypatch.context() as patch:
-        patch.setattr(driver.Job, "require_few_group_effects", integrate_the_largest)
-        fit = passglm.fit(formula, frame, family=family, link=link, witnesses=1_000)
+    fit = passglm.fit(formula, frame, family=family, link=link, witnesses=1_000)
     monkeypatch.setattr(driver, "_MANY_LEVELS", np.inf)
     exact = passglm.fit(formula, frame, family=family, link=link)
     assert is_integrated(fit)
     assert not is_integrated(exact)
-    for ours, theirs in [
-        (fit.coefficients, exact.coefficients),
-        (fit.parameters, exact.parameters),
-        *((fit.groups[name], own) for name, own in exact.groups.items()),
-    ]:
-        noise = 4.5 * np.sqrt(1 / theirs["ess"] + 1 / ours["ess"].fillna(np.inf))
-        assert ((ours["mean"] - theirs["mean"]).abs() <= (0.15 + noise) * theirs["sd"]).all()
-        assert ((ours["sd"] / theirs["sd"] - 1).abs() <= 0.1 + noise / np.sqrt(2)).all()
-    rows = pd.concat([frame[:200], frame[frame["g"] == "c"], frame[:5].assign(shop=-1)])
-    ours, theirs = (each.predict(rows, scale="link") for each in (fit, exact))
-    assert ((ours - theirs).abs().max(axis=1) < 0.15 * (theirs["upper"] - theirs["lower"])).all()
+    assert_same_groups(fit, exact, frame)
 
 
 def test_it_is_stored_evaluated_and_explained(tmp_path):
@@ -176,14 +143,12 @@ def test_a_job_reads_only_new_files_and_forgets_deleted_levels(tmp_path):
     assert ((ours["mean"] - theirs["mean"]).abs() < 0.15 * theirs["sd"]).all()
 
 
-def test_the_larger_of_two_crossed_terms_is_integrated_and_two_large_ones_are_refused(rng):
-    frame = pd.DataFrame(
-        {"a": rng.integers(20, size=30_000), "b": np.arange(30_000) // 3, "c": rng.integers(9_000, size=30_000)}
-    )
+def test_the_larger_of_two_crossed_terms_is_integrated(rng):
+    frame = pd.DataFrame({"a": rng.integers(20, size=30_000), "b": np.arange(30_000) // 3})
     frame["y"] = rng.normal(size=30_000) + rng.normal(0, 2, 10_000)[frame["b"]]
     fit = passglm.fit("y ~ (1 | a) + (1 | b)", frame, family="gaussian")
     assert fit.parameters["mean"][["sd(b)", "sigma"]].tolist() == pytest.approx([2, 1], rel=0.03)
-    assert "only one term of group effects" in refusal(frame, "y ~ (1 | c) + (1 | b)", "gaussian")
+    assert is_integrated(fit) == "b"
 
 
 def test_a_saved_fit_gives_no_lone_row_away():

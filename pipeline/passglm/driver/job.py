@@ -26,7 +26,7 @@ from passglm.results.estimate import Estimate
 from passglm.results.fit import Fit
 from passglm.sampling.diagnostics import STATISTICS
 from passglm.sampling.groups import GroupTarget
-from passglm.sampling.sampler import LOOSELY_MIXED, Draws, sample
+from passglm.sampling.sampler import LOOSELY_MIXED, MAX_DOUBLINGS, Draws, sample
 from passglm.sampling.target import PosteriorTarget
 from passglm_workers.design.encoding import row_bytes
 from passglm_workers.design.layout import Block, Design, Layout
@@ -49,6 +49,8 @@ _HELD_PER_LEVEL = 40
 _MANY_LEVELS, _BESIDE_INTEGRATED = 300, 100
 # Past this many levels as columns, emcee would take longer than a few more passes.
 _MOST_SAMPLED = 1_000
+# So would more doublings of the draws, on a lake of up to so many rows, where one of several scales is near 0.
+_DOUBLINGS, _CHEAP_TO_READ = 2, 20_000_000
 _WITNESS_BYTES, _ROWS_PER_NUMERIC = 48 << 20, 10
 
 
@@ -111,7 +113,9 @@ class Job:
         parameters = [each.name for each in (*answer.prior.all_scales, self.design.family.parameter) if each]
         names = [*names[: answer.coding.fixed], *parameters, *names[answer.coding.fixed :]]
         if answer.coding.pooled:
-            return sample(GroupTarget(answer, rng), least, rng, self.local, names, LOOSELY_MIXED)
+            can_reroute = len(answer.coding.pooled) > 1 and not self.options.by and self.lake.rows < _CHEAP_TO_READ
+            doublings = _DOUBLINGS if can_reroute else MAX_DOUBLINGS
+            return sample(GroupTarget(answer, rng), least, rng, self.local, names, LOOSELY_MIXED, doublings)
         target = PosteriorTarget(answer, None if self.options.errors == "model" else errors.covariance, rng)
         return sample(target, least, rng, self.local, names)
 

@@ -2,6 +2,7 @@
 
 from passglm.driver.job import Job, Reroute
 from passglm.results.fit import Fit
+from passglm.sampling.sampler import Unmixed
 from passglm_workers.design.layout import MAX_COEFFICIENTS, MAX_POOLED, TooManyLevels
 
 
@@ -14,6 +15,10 @@ def fit_default(job: Job) -> Fit:
             term = signal.integrated
         except TooManyLevels as error:
             term = error.block if error.block.can_be_integrated and not job.design.integrated else None
+        except Unmixed:
+            if len(job.model.written.groups) < 2:
+                raise
+            term = None
         if term is None:
             break
         job = job.rerouted(job.model.holding(term.name))

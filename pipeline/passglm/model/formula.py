@@ -68,7 +68,9 @@ class Model:
         """With that term of group effects, and no other, out of the columns."""
         design = self.design
         chosen = next((each for each in design.terms_with_factors if each.name == integrated and each.pooled), None)
-        blocks = sorted((each for each in design.terms_with_factors if each is not chosen), key=_place)
+        order = {each.name: number for number, each in enumerate(self.written.groups, 1)}
+        blocks = [each for each in design.terms_with_factors if each is not chosen]
+        blocks.sort(key=lambda each: (*_place(each), each.pooled and order[each.name]))
         terms = (
             term if term.block is None else replace(term, block=blocks.index(design.blocks[term.block]))
             for term in self.terms

@@ -23,6 +23,8 @@ class Moments:
     doubt: Array
     #: Variables by some of the draws, in single precision, from any origin.
     kept: Array
+    #: The root mean square of each scale.
+    scales: Array
 
     @cached_property
     def sd(self) -> Array:
@@ -72,7 +74,8 @@ class Chain:
         fourth += -4 * first * third + 6 * first**2 * second - 3 * first**4 - 3 * variance**2
         cumulants = np.array([variance, third - 3 * first * second + 2 * first**3, fourth])
         doubt, kept = means.var(1, ddof=1) / means.shape[1], self._kept.reshape(len(means), -1)
-        return Moments(self._origin + means.mean(1), cumulants, doubt, kept)
+        mean = self._origin + means.mean(1)
+        return Moments(mean, cumulants, doubt, kept, np.sqrt(mean**2 + variance)[-self._crews[0].scales.shape[1] :])
 
 
 @kernel

@@ -15,7 +15,7 @@ from passglm_workers.stopping import checkpoint
 
 # A scale's proposal jumps by its step either way, give or take this share. Short jumps would be wasted.
 _JITTER, _ACCEPTANCE = 0.3, 0.3
-_FIRST_STEP, _NOISE_JUMPS, _FREEDOM = 0.3, 4, 4
+_FIRST_STEP, _FREEDOM = 0.3, 4
 _ROUND, _MOST_ROUNDS, _WIDEST_STEP = 6, 20, 6
 
 
@@ -120,7 +120,11 @@ class Walkers:
         def log_density(scales: Array) -> Array:
             return prior.log_density(scales[:, -1]) - self._rows * np.log(scales[:, -1]) - loss / scales[:, -1] ** 2
 
-        self._jump([-1] * _NOISE_JUMPS, log_density)
+        # The likelihood's own law for it is nearly always taken. The jump is for a prior that disagrees.
+        drawn, old = np.sqrt(2 * loss / self._rng.chisquare(self._rows - 1, len(loss))), self.scales[:, -1]
+        accepted = self._rng.exponential(size=len(loss)) > prior.log_density(old) - prior.log_density(drawn)
+        self.scales = np.column_stack([self.scales[:, :-1], np.where(accepted, drawn, old)])
+        self._jump([-1], log_density)
 
     def _jump(self, numbers: list[int], log_density: Callable[[Array], Array]) -> None:
         """Metropolis steps in some scales. Once tuned, half of the proposals are Student's t around the usual value."""

@@ -2,7 +2,7 @@
 
 The sums average each row's loss over the last posterior. That leaves out two things. A level's own skew is put back by
 matching the moments that it gives the level. And the averages would change with the scales, so each term has one more
-coordinate, its gain: the share by which its levels' variances exceed those in the pass.
+coordinate, its gain: how much a typical level's variance exceeds that in the pass, over that variance squared.
 """
 
 from dataclasses import dataclass
@@ -18,9 +18,11 @@ from passglm_workers.pooled.smoothing import matched
 from passglm_workers.pooled.sums import Belief, Sums
 from passglm_workers.runtime import Array
 
-# The gains act as a series would, so they are not followed further than this.
+# The gains act as a series would, so they are followed only until a variance has grown by this multiple.
 _MOST_GAIN = 1.5
 _ROUNDING = 1e-13
+# In sd. The series of a level that is further from its mean says nothing of its shape.
+_NEAR = 6.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ class Surrogate:
         variances, square = np.einsum("ij,ij->i", belief.root, belief.root, dtype=float), symmetric(sums.half)
         pairs = sums.pairs + sums.pairs.T
         # A level's skew acts on its rows, and so on its whole row and column of the curvature.
+        is_near = sums.score**2 * variances < _NEAR**2
         information = np.r_[square.diagonal(), sums.diagonal] * variances + 1e-300
-        pull, bend = np.clip((matched(sums.shapes.T[:-2]) - sums.shapes.T[-2:]) / information, -0.5, 1)
+        pull, bend = np.clip((matched(sums.shapes.T[:-2]) - sums.shapes.T[-2:]) / information, -0.5, 1) * is_near
         (moves, level_moves), roots = np.split(pull * np.sqrt(variances), [fixed]), np.sqrt(1 + bend)
         scaled, scaling = sparse.diags_array(roots[:fixed]) @ basis, sparse.diags_array(roots[fixed:])
         by_gain = -sums.pulls[:, :fixed] @ basis
@@ -72,19 +75,26 @@ class Surrogate:
         self.fixed_precision = (root.T @ root).toarray()
         self.fixed_pull = prior.pull[:count] - self.fixed_precision @ origin
         typical = [variances[fixed:][span] for span in self.spans]
-        self._scales = scales
+        self._precisions = scales**-2
         self._variances = np.minimum([own**2 @ own / (own @ own + 1e-300) for own in typical], scales**2)
         forests = forests_of(self.spans, self.diagonal, self.pairs, sums.partners)
         self.parts = [self._part(each, dispersion / scales[each.terms] ** 2) for each in forests]
 
     def gains(self, scales: Array) -> Array:
         """From walkers by terms."""
-        return np.minimum(1 / (1 + self._variances * (scales**-2 - self._scales**-2)) - 1, _MOST_GAIN)
+        falls = self._precisions - scales**-2
+        return np.minimum(falls / (1 - self._variances * falls), _MOST_GAIN / (self._variances + 1e-300))
 
     @property
     def information(self) -> Array:
         """Of the fixed coefficients, given the levels."""
         return self.head[: len(self.origin), : len(self.origin)]
+
+    def strain(self, step: Array) -> Array:
+        """How far a step in the coefficients and levels moves each level's rows, in the sd that those rows give it."""
+        shift, levels = np.split(step, [len(self.origin)])
+        pull = shift @ self.cross[: len(shift)] + self.diagonal * levels + self.pairs @ levels
+        return np.abs(pull) / np.sqrt(self.diagonal + 1e-300)
 
     def loss_at(self, position: Array, levels: Array) -> Array:
         """For each walker, under a Gaussian. That has no gains, and its one pass is with the levels at 0."""

@@ -24,7 +24,7 @@ MAX_VALUES = 250_000_000
 # Fewer steps than this seldom reach the bound on R-hat, and cannot estimate it well.
 _LEAST_STEPS = 126
 # The run may double this many times. Past four times the draws asked for, it is thinned as it grows.
-_MAX_DOUBLINGS, _KEPT_MULTIPLE, _SPARE = 8, 4, 1.25
+MAX_DOUBLINGS, _KEPT_MULTIPLE, _SPARE = 8, 4, 1.25
 _TUNING_STEPS, _MAX_TUNING_ROUNDS, _GOOD_ACCEPTANCE, _MAX_MOVE_STEPS = 24, 16, 0.75, 16
 # A coordinate's mean or log scale is adapted only when it is this far off, which a round's noise seldom is.
 _MISFIT = 0.35
@@ -32,6 +32,10 @@ _VARIABLES_PER_TASK, _VALUES_PER_TASK, _LEAST_DRAWS_PER_TASK = 128, 500_000, 500
 # Coordinates in one step of all copies. Exact draws bear more copies than those that remember the last.
 _STEP_VALUES, _MOST_COPIES = 16_384, {False: 8, True: 50}
 _MIXES_AT_ONCE, _PARTING_STEPS = 0.9, 3
+
+
+class Unmixed(ConvergenceError):
+    """Another sampler may do better."""
 
 
 class Target(Density, Protocol):
@@ -68,12 +72,15 @@ def sample(
     local: Executor,
     names: Sequence[str],
     bounds: tuple[float, float] = MIXED,
+    most_doublings: int = MAX_DOUBLINGS,
 ) -> Draws:
     require_room(least, target.dimension)
     walkers = _Walkers(target, rng)
     walkers.tune()
     walkers.multiply()
-    draws = until_mixed(partial(walkers.draw, local=local), partial(described, local=local), least, names, bounds)
+    draws = until_mixed(
+        partial(walkers.draw, local=local), partial(described, local=local), least, names, bounds, most_doublings
+    )
     return replace(draws, report=draws.report | {"acceptance": walkers.acceptance})
 
 
@@ -91,25 +98,27 @@ def until_mixed(
     least: int,
     names: Sequence[str],
     bounds: tuple[float, float],
+    most_doublings: int = MAX_DOUBLINGS,
 ) -> Draws:
     """`draw` takes so many more steps, each of so many moves."""
     steps, thin = max(2 * math.ceil(least / WALKERS / 2), _LEAST_STEPS), 1
     values = draw(steps, thin)
-    for doublings in range(_MAX_DOUBLINGS + 1):
+    for doublings in range(most_doublings + 1):
         statistics = statistics_of(values)
         ess, rhat = statistics[STATISTICS.index("ess")], statistics[STATISTICS.index("rhat")]
         if ess.min() >= bounds[0] and rhat.max() <= bounds[1]:
             return Draws(values, statistics, {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin})
-        if doublings < _MAX_DOUBLINGS:
-            if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
-                values, thin = values[:, 1::2], 2 * thin
-            # Both shortfalls go as one over the length, so a near miss needs less than a doubling.
-            lacking = _SPARE * max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1)) - 1
-            is_near = lacking < 1 and thin == 1 and not doublings
-            more = 2 * math.ceil(lacking * values.shape[1] / 2) if is_near else values.shape[1]
-            values = np.concatenate([values, draw(more, thin)], axis=1)
+        # Both shortfalls go as one over the length, so a near miss needs less than a doubling.
+        shortfall = max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1))
+        if doublings == most_doublings or bounds[0] / ess.min() > _SPARE * 2 ** (most_doublings - doublings):
+            break
+        if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
+            values, thin = values[:, 1::2], 2 * thin
+        is_near = _SPARE * shortfall < 2 and thin == 1 and not doublings
+        more = 2 * math.ceil((_SPARE * shortfall - 1) * values.shape[1] / 2) if is_near else values.shape[1]
+        values = np.concatenate([values, draw(more, thin)], axis=1)
     worst = int(rhat.argmax())
-    raise ConvergenceError(
+    raise Unmixed(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
         f"{rhat[worst]:.3f}. The posterior is far from Gaussian, as under separation with a very wide prior, or for "
         "a level of a few rows. Give it a narrower prior, pool() rare levels, or use a log or logit link."

@@ -58,6 +58,13 @@ def resample(
     return advance(chain, records.take(order, axis=0), family, geometry)
 
 
+def implicit_moves(family: Family, response: Array, eta: Array, gains: Array) -> Array:
+    """`implicit_move` for each row. The link is the natural one."""
+    moves = np.empty(len(eta))
+    _implicit_moves(_compiled_slopes(type(family)), (1.0, 0.0), response, eta, gains, moves)
+    return moves
+
+
 @functools.cache
 def _compiled_slopes(family: type[Family]) -> Any:
     signature = numba.types.UniTuple(numba.float64, 2)(*[numba.float64] * 4)
@@ -89,6 +96,14 @@ def implicit_move(slopes: Slopes, settings: tuple[float, float], y: float, eta: 
         last_change = abs(change)
         score, curvature = slopes(y, eta + move, *settings)
     return move
+
+
+@kernel
+def _implicit_moves(
+    slopes: Slopes, settings: tuple[float, float], response: Array, eta: Array, gains: Array, moves: Array
+) -> None:
+    for i in range(len(moves)):
+        moves[i] = implicit_move(slopes, settings, response[i], eta[i], gains[i])
 
 
 @kernel

@@ -1,11 +1,13 @@
 """Each row's log-likelihood, as a Hermite series under the posterior of its linear predictor."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import hermite_e
+from scipy import special
 
 from passglm_workers.design.rows import Rows
 from passglm_workers.elementary import exp
@@ -13,16 +15,16 @@ from passglm_workers.families import Family
 from passglm_workers.runtime import Array, kernel
 
 #: Of the terms beyond the parabola.
-ORDERS = np.arange(3, 7)
-# Up to this variance the first number of nodes will do.
-_NARROW, _NODES = 0.05, (3, 9)
-_TILE = 8_192
-_POINTS, _SHARES = hermite_e.hermegauss(_NODES[1])
-_HERMITE = hermite_e.hermevander(_POINTS, ORDERS[-1])[:, ORDERS] / [math.factorial(order) for order in ORDERS]
+ORDERS = np.arange(3, 9)
+# A row's sd picks its number of nodes. The last is for a slope on an outlier, or a large scale.
+_LIMITS, _NODES = (0.22, 1.2), (3, 9, 41)
+#: Past this sd a short series no longer follows the loss, so the row keeps out of its levels' series.
+FOLLOWED = 4.0
+_TILE_VALUES, _TELLING = 1 << 16, 2.0
 # Smaller terms change no variance by a thousandth.
-_NEGLIGIBLE, _MATCHING_STEPS = 0.01, 3
-# A series can run away at the outer points, where a log-likelihood would not. It may undo this much of the Gaussian.
-_MOST_UNDONE = 0.8
+_NEGLIGIBLE = 0.01
+# By the number of nodes. Whole steps would swing.
+_MATCHING_STEPS, _DAMPING = {9: 5, 41: 12}, 0.7
 
 
 @dataclass(frozen=True)
@@ -43,39 +45,70 @@ class Series:
         """`root` is columns by draws, and times its transpose is the posterior's covariance."""
         variance, correlations = np.empty(len(rows)), np.empty(rows.codes.shape)
         _spreads(rows.dense, rows.codes, rows.values, rows.token_counts, rows.tokens, root, sd, variance, correlations)
-        means = np.zeros((2 + len(ORDERS), len(rows)))
-        for count, own in zip(_NODES, map(np.flatnonzero, (variance <= _NARROW, variance > _NARROW)), strict=True):
-            nodes, shares = hermite_e.hermegauss(count)
-            projection = hermite_e.hermevander(nodes, min(count - 1, len(ORDERS))).T * shares / shares.sum()
-            for part in (own[start : start + _TILE] for start in range(0, len(own), _TILE)):
-                there = eta[part] + np.outer(nodes, np.sqrt(variance[part]))
-                score, curvature = family.slopes(rows.response[part], there)
-                means[0, part], means[1 : 1 + len(projection), part] = projection[0] @ score, projection @ curvature
-        means *= rows.weight
-        terms = -variance * means[2:]
-        added, inverse = matched(terms), 1 / (variance + 1e-300)
-        added[1] = np.maximum(added[1], -variance * means[1])
-        score, curvature = means[0] + added[0] * np.sqrt(inverse), means[1] + added[1] * inverse
-        return cls(variance, correlations, score, np.maximum(curvature, 0), terms, added)
+        # Noise in the root must not leave a large count less certain than it is by itself.
+        own = rows.weight * family.information(eta)
+        variance = np.where(own > _TELLING, np.minimum(variance, 1 / own), variance)
+        found, sd = np.zeros((4 + len(ORDERS), len(rows))), np.sqrt(variance)
+        tiers = np.searchsorted(_LIMITS, sd)
+        for tier, count in enumerate(_NODES):
+            own = np.flatnonzero(tiers == tier)
+            for part in np.array_split(own, 1 + len(own) * count // _TILE_VALUES):
+                found[:, part] = _expanded(family, rows.response[part], rows.weight[part], eta[part], sd[part], count)
+        found[2:, sd > FOLLOWED] = 0
+        return cls(variance, correlations, found[0], np.maximum(found[1], 0), found[4:], found[2:4])
 
     def add_by_cell(self, codes: Array, out: Array) -> None:
         """Adds each row's terms, as functions of its cells' coefficients alone, and the share of `added` in those."""
         _add_by_cell(codes, self.correlations, self.terms, self.added, out)
 
 
+def _expanded(family: Family, response: Array, weight: Array, eta: Array, sd: Array, count: int) -> Array:
+    """The score and the curvature, what the terms would add to their means, and the terms."""
+    (nodes, shares, hermite), found = _rule(count), np.zeros((4 + len(ORDERS), len(eta)))
+    there = eta + np.outer(nodes, sd)
+    score, curvature = family.slopes(response, there)
+    if count == _NODES[0]:
+        means = hermite[:count] * shares @ curvature * weight
+        found[4:6] = -sd * sd * means[1:]
+        found[2:4] = matched(found[4:])
+        found[:2] = [shares @ score * weight, means[0]] + found[2:4] / (np.array([sd, sd * sd]) + 1e-300)
+        return found
+    # A curvature's peak can lie between the nodes, so the terms come from the score.
+    found[4:] = hermite[2:-1] * shares @ score * (weight * sd)
+    found[2:4] = matched(found[4:])
+    below, above = score[[count // 2 - 1, count // 2 + 1]] * (weight * sd)
+    start = np.array([(below + above) / 2, (below - above) / (2 * nodes[count // 2 + 1])])
+    loss = family.loss(response, there)
+    found[:2] = _matched(weight * (loss[count // 2] - loss), start, count) / [sd, sd * sd]
+    return found
+
+
 def matched(terms: Array) -> Array:
     """The score and the curvature that change a standard Gaussian's mean and variance as these Hermite terms do."""
     found, chosen = np.zeros((2, terms.shape[1])), np.flatnonzero(np.abs(terms[:2]).max(0) > _NEGLIGIBLE)
-    points = _POINTS[:, None]
-    remainder = np.minimum(_HERMITE @ terms[:, chosen], _MOST_UNDONE * np.maximum(points**2, 1) / 2)
-    pull, bend = np.zeros((2, len(chosen)))
-    for _ in range(_MATCHING_STEPS):
-        shares = exp(np.maximum(remainder - pull * points + bend * points**2 / 2, -50))
-        total, first, second = _SHARES * _POINTS ** np.arange(3)[:, None] @ shares
-        mean, variance = first / total, np.maximum(second / total - (first / total) ** 2, 0.5)
-        pull, bend = np.clip(pull + mean / variance, -1, 1), np.clip(bend + 1 / variance - 1, -0.5, 0.5)
-    found[:, chosen] = pull, bend
+    series = _rule(_NODES[1])[2][ORDERS].T / special.factorial(ORDERS)
+    found[:, chosen] = np.clip(_matched(series @ terms[:, chosen], found[:, chosen], _NODES[1]), -0.5, 0.5)
     return found
+
+
+def _matched(likelihood: Array, start: Array, count: int) -> Array:
+    """The parabola that acts on a standard Gaussian's moments as a log-likelihood does, given that at the nodes."""
+    (nodes, shares, _), (pull, bend) = _rule(count), start
+    x = nodes[:, None]
+    for _ in range(_MATCHING_STEPS[count]):
+        # A series, or a belief that is stale, could leave no Gaussian at all in the tails.
+        logs = np.clip(likelihood - pull * x + bend * x * x / 2, -200, np.maximum(x * x, 2) / 2)
+        total, first, second = shares * nodes ** np.arange(3)[:, None] @ exp(logs)
+        mean, variance = first / total, np.clip(second / total - (first / total) ** 2, 0.5, 2)
+        pull, bend = pull + _DAMPING * np.clip(mean / variance, -0.5, 0.5), bend + _DAMPING * (1 / variance - 1)
+    return np.array([pull, bend])
+
+
+@functools.cache
+def _rule(count: int) -> tuple[Array, Array, Array]:
+    """Gauss-Hermite nodes, their shares, and the Hermite polynomials at them."""
+    nodes, weights = hermite_e.hermegauss(count)
+    return nodes, weights / weights.sum(), hermite_e.hermevander(nodes, ORDERS[-1]).T
 
 
 @kernel

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from passglm_workers.chains.steps import implicit_moves
 from passglm_workers.design.encoding import Encoder
 from passglm_workers.design.layout import Design, Layout
 from passglm_workers.design.rows import Rows
 from passglm_workers.errors import InputError
-from passglm_workers.pooled.smoothing import ORDERS, Series
+from passglm_workers.pooled.smoothing import FOLLOWED, ORDERS, Series
 from passglm_workers.reading.shards import Shard
 from passglm_workers.runtime import Array, numerics
 from passglm_workers.summaries.further import Further
@@ -21,6 +22,8 @@ from passglm_workers.summaries.terms import Terms
 
 #: Pairs of levels that share a row. The sampler holds 24 bytes for each.
 MAX_PAIRS = 100_000_000
+# Within this distance of its response's own predictor, Newton's method serves a row well.
+_NO_DETOUR = 0.3
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Belief:
     #: The number of columns that are no group effects.
     fixed: int
     mean: Array
+    #: From the last mean, if there was one.
+    move: Array | None
     #: Columns by draws, in single precision. Times its transpose it is the covariance.
     root: Array
     #: The intercept of the null model.
@@ -54,9 +59,11 @@ class Sums:
     partners: Array
     #: By column: the log-likelihood's Hermite terms in its coefficient, and what single rows added for them already.
     shapes: Array
-    #: As each term's levels gain in variance: the change in the score, and the log-likelihood's curvature in the gains.
+    #: As each term's prior precision falls: the change in the score, and the log-likelihood's own curvature.
     pulls: Array
     bends: Array
+    #: Rows whose predictor is too uncertain for a series.
+    unfollowed: int = 0
 
     @classmethod
     def zero(cls, belief: Belief, terms: int) -> "Sums":
@@ -88,11 +95,14 @@ def sum_pooled(shard: Shard, belief: Belief) -> Sums:
         terms = Terms(family, rows.response, rows.times(belief.mean) + rows.offset, family.baseline(rows.response))
         sums.loss += float(np.dot(rows.weight, terms.loss))
         sums.further = sums.further.plus(rows, terms, np.empty(0, np.intp))
-        score, curvature = rows.weight * terms.score, rows.weight * terms.curvature
+        detours = _detours(rows, terms, belief.move)
         if belief.root.size:
-            series = Series.of(rows, family, terms.eta, belief.root, sd)
+            series = Series.of(rows, family, terms.eta + detours, belief.root, sd)
             score, curvature = series.score, series.curvature
-            _add_shapes(sums, rows, series, is_pooled)
+            _add_shapes(sums, rows, series, is_pooled, sd)
+        else:
+            score, curvature = (rows.weight * each for each in family.slopes(rows.response, terms.eta + detours))
+        score += curvature * detours
         sums.score += rows.totals(score, width)
         own = replace(rows, codes=rows.codes[~is_pooled], values=rows.values[~valued])
         own.add_half_gram(curvature, sums.half)
@@ -112,9 +122,26 @@ def sum_pooled(shard: Shard, belief: Belief) -> Sums:
     return sums
 
 
-def _add_shapes(sums: Sums, rows: Rows, series: Series, is_pooled: Array) -> None:
+def _detours(rows: Rows, terms: Terms, move: Array | None) -> Array:
+    """From each row's predictor to where it is expanded.
+
+    Newton's method would overshoot an exponential and crawl back. So a row takes an implicit step towards its own
+    response, which can be as long as the belief's last move.
+    """
+    detours = np.zeros(len(rows))
+    if terms.family.link.is_natural and not terms.family.quadratic:
+        reach = np.full(len(rows), np.inf) if move is None else np.abs(rows.times(move))
+        gains = rows.weight * (1 if move is None else reach**2)
+        far = np.flatnonzero(np.minimum(gains * np.abs(terms.score), reach) > _NO_DETOUR)
+        moves = implicit_moves(terms.family, rows.response[far], terms.eta[far], gains[far])
+        detours[far] = np.sign(moves) * np.maximum(np.minimum(np.abs(moves), reach[far]) - _NO_DETOUR, 0)
+    return detours
+
+
+def _add_shapes(sums: Sums, rows: Rows, series: Series, is_pooled: Array, sd: Array) -> None:
     series.add_by_cell(rows.codes, sums.shapes)
-    gains = series.correlations[is_pooled] ** 2
+    sums.unfollowed += int(np.count_nonzero(series.variance > FOLLOWED**2))
+    gains = (series.correlations[is_pooled] * sd[rows.codes[is_pooled]]) ** 2
     by_row = series.terms[0] / (2 * np.sqrt(series.variance) + 1e-300)
     sums.pulls += [rows.totals(by_row * gain, len(sums.score)) for gain in gains]
     sums.bends += np.dot(gains * series.terms[1], gains.T) / 4

@@ -1,0 +1,157 @@
+"""Several large terms of group effects, against dense algebra and against the same model with its levels as columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import passglm
+from passglm.driver import job as driver
+from passglm.pooled import estimator
+from passglm.pooled.forest import forests_of
+from passglm_workers.families import FAMILIES
+from passglm_workers.pooled import smoothing, sums
+from support import assert_same_groups, logistic, refusal, shops, write, write_job
+
+SLOPES = "y ~ x + (1 + x || shop)"
+
+
+def is_sparse(fit):
+    return "level_root" in fit._arrays
+
+
+@pytest.fixture
+def sparse_route(monkeypatch):
+    monkeypatch.setattr(driver, "_MANY_LEVELS", np.inf)
+    monkeypatch.setattr(driver, "_MOST_SAMPLED", 0)
+
+
+@given(seed=st.integers(0, 99), divisors=st.permutations([1, 1, 2, 6]))
+def test_a_forest_solves_as_dense_algebra_does(seed, divisors):
+    rng, finest = np.random.default_rng(seed), np.arange(60) % 12
+    codes = [finest // each for each in divisors] + [np.arange(60) % 5]
+    ends = np.cumsum([0, *(each.max() + 1 for each in codes)])
+    spans, x, partners = list(map(slice, ends, ends[1:])), np.zeros((60, ends[-1])), np.zeros((5, ends[-1]), int)
+    for code, start in zip(codes, ends, strict=False):
+        x[np.arange(60), start + code] = rng.normal(size=60) * (rng.random(60) < 0.7)
+        partners[:, start + code] = np.array(codes) + ends[:-1, None]
+    gram = x.T @ x
+    nested, crossed = forests_of(spans, gram.diagonal(), sparse.csr_array(gram - np.diag(gram.diagonal())), partners)
+    assert (sorted(nested.terms), crossed.terms) == ([0, 1, 2, 3], [4])
+
+    own, precisions = np.r_[tuple(nested.spans)], rng.uniform(0.1, 3, (4, 1))
+    prior = np.concatenate(
+        [np.full(span.stop - span.start, each) for span, each in zip(nested.spans, precisions, strict=True)]
+    )
+    score, matrix, factored = (
+        rng.normal(size=ends[-1]),
+        gram[np.ix_(own, own)] + np.diag(prior),
+        nested.factored(precisions),
+    )
+    parts, mean = [score[None, span] for span in nested.spans], np.linalg.solve(matrix, score[own])
+    np.testing.assert_allclose(np.hstack(factored.solve(parts))[0], mean, atol=1e-9)
+    evidence = (mean @ score[own] - np.linalg.slogdet(matrix)[1] + np.log(prior).sum()) / 2
+    assert factored.log_evidence(parts, np.ones(1)) == pytest.approx(evidence)
+
+
+@pytest.mark.parametrize(("name", "response"), [("binomial", 1), ("poisson", 0), ("poisson", 3)])
+@pytest.mark.parametrize("spread", [0.1, 1, 3])
+def test_a_lone_row_gives_its_level_the_exact_moments(name, response, spread):
+    family, eta = FAMILIES[name](FAMILIES[name].links[0]), -1 + spread * np.linspace(-12, 12, 5_001)
+    weights = np.exp(-(((eta + 1) / spread) ** 2) / 2 - family.loss(np.full(len(eta), 1.0 * response), eta))
+    mean = np.average(eta, weights=weights)
+    sd = np.sqrt(np.average((eta - mean) ** 2, weights=weights))
+    nodes = smoothing._NODES[np.searchsorted(smoothing._LIMITS, sd)]
+    score, curvature = smoothing._expanded(family, *np.array([[response], [1], [mean], [sd]]), nodes)[:2, 0]
+    assert (score - (mean + 1) / spread**2) * sd == pytest.approx(0, abs=0.02)
+    assert (curvature + spread**-2) * sd**2 == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "terms"),
+    [
+        ("binomial", "probit", "(1 | shop) + (1 | week)"),
+        ("poisson", "log", "(1 | area/shop) + (0 + x | shop)"),
+        ("gaussian", "identity", "(1 + x || shop) + (1 | week)"),
+    ],
+)
+def test_it_agrees_with_the_levels_as_columns(family, link, terms, monkeypatch):
+    frame, formula = shops(family, 4_000, 0.7).query("shop < 120"), f"y ~ x + size + g + {terms}"
+    exact = passglm.fit(formula, frame, family=family, link=link)
+    monkeypatch.setattr(driver, "_MOST_SAMPLED", 0)
+    fit = passglm.fit(formula, frame, family=family, link=link)
+    assert (is_sparse(fit), is_sparse(exact)) == (True, False)
+    assert_same_groups(fit, exact, frame)
+    assert (fit.deviance, fit.null_deviance) == pytest.approx((exact.deviance, exact.null_deviance), rel=0.02)
+
+
+def test_two_terms_past_the_limit_of_columns(rng):
+    effects, frame = (
+        rng.normal(0, [[2], [1]], (2, 6_000)),
+        pd.DataFrame(rng.integers(6_000, size=(40_000, 2)), columns=[*"ab"]),
+    )
+    frame["y"] = rng.normal(1e6, 0.5, 40_000) + effects[0, frame["a"]] + effects[1, frame["b"]]
+    fit = passglm.fit("y ~ (1 | a) + (1 | b)", frame, family="gaussian", draws=1)
+    assert fit.parameters["mean"].tolist() == pytest.approx([*effects.std(1), 0.5], rel=0.02)
+    row = fit.predict({"a": 1, "b": 2})
+    assert row["mean"].item() - 1e6 == pytest.approx(effects[0, 1] + effects[1, 2], abs=1)
+    table = fit.groups["b"]
+    assert np.mean(
+        (table["q05"] < effects[1, table.index]) & (effects[1, table.index] < table["q95"])
+    ) == pytest.approx(0.9, abs=0.02)
+
+
+def test_large_counts_on_a_heavy_tailed_slope(rng, sparse_route):
+    effects, frame = rng.normal(0, [[1], [0.1]], (2, 100)), pd.DataFrame({"shop": rng.integers(100, size=800)})
+    frame["x"] = rng.lognormal(size=800)
+    frame["y"] = rng.poisson(np.exp(10 + effects[0, frame["shop"]] + effects[1, frame["shop"]] * frame["x"]))
+    fit = passglm.fit(SLOPES, frame, family="poisson", draws=1)
+    truth = np.exp(10 + effects[0, frame["shop"]] + effects[1, frame["shop"]] * frame["x"])
+    assert np.quantile(np.abs(fit.predict(frame)["mean"] / truth - 1), 0.9) < 0.01
+    assert fit.warnings == []
+
+
+def test_terms_that_emcee_cannot_tell_apart_take_this_route():
+    frame = shops("binomial", 2_000).query("shop < 100")
+    fit = logistic(frame.assign(x=2_020 + frame["x"]), SLOPES, draws=1)
+    assert is_sparse(fit)
+    assert abs(fit.coefficients["mean"]["x"] - 0.6) < 3 * fit.coefficients["sd"]["x"]
+
+
+def test_a_job_is_stored_evaluated_and_explained(tmp_path, sparse_route):
+    frame = shops("poisson").assign(shop=lambda rows: "s" + rows["shop"].astype(str))
+    write(frame, tmp_path / "lake" / "rows.parquet", row_group_size=1_000)
+    passglm.run(write_job(tmp_path, formula=SLOPES, family="poisson", draws=1))
+    fit = passglm.load(tmp_path / "out")
+    row, table = fit.groups["shop"].loc["s6"], fit.rating_table().set_index(["term", "level"])
+    assert table.loc["(shop)", "s6"][["effect", "sd", "lower", "upper"]].tolist() == pytest.approx(row[:4].tolist())
+    found = fit.predict({"x": 0, "shop": ["s6", "new"]}, scale="link")
+    assert found["mean"].tolist() == pytest.approx(fit.coefficients["mean"]["Intercept"] + np.array([row["mean"], 0]))
+    assert found["upper"][1] - found["mean"][1] == pytest.approx(1.645 * fit.parameters["mean"]["sd(shop)"], rel=0.05)
+    assert passglm.evaluate(fit, frame).metrics["ratio"].item() == pytest.approx(1, abs=0.01)
+    assert "sd(x|shop)" in fit.to_arviz().posterior
+    passglm.report(fit, frame, out=tmp_path / "report.html")
+    assert "Group effects of x|shop" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("I(0 * y) ~ x + (1 + x || shop)", {"family": "poisson"}, "no close bound"),
+        ("I(shop + x) ~ x + (1 | shop) + (1 | g)", {"family": "gaussian"}, "hardly varies"),
+        ("x ~ (1 | id) + (1 | g)", {"family": "gaussian"}, "one row"),
+        ("y ~ x + I(2 * x) + (1 + x || shop)", {"prior": "flat"}, "collinear"),
+    ],
+)
+def test_a_model_with_no_posterior_is_refused(formula, options, cause, sparse_route):
+    assert cause in refusal(shops("binomial", 1_000).assign(id=range(1_000)), formula, **options)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "cause"), [(sums, "MAX_PAIRS", "pairs"), (estimator, "MAX_CROSS", "beside")]
+)
+def test_its_limits(module, limit, cause, monkeypatch, sparse_route):
+    monkeypatch.setattr(module, limit, 300)
+    assert cause in refusal(shops("binomial"), SLOPES)
