@@ -66,7 +66,7 @@ def folder_path(name: str, value: Any) -> str:
 
 
 def source_paths(source: Any) -> list[str]:
-    """None, for a frame or a table."""
+    """Empty for a frame or a table."""
     paths = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         return []

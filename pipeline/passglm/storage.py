@@ -61,7 +61,7 @@ class Storage(ABC):
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """None, if there is no such folder."""
+        """Empty if there is no such folder."""
 
     @abstractmethod
     def walk(self, folder: str) -> Iterator[Entry]:

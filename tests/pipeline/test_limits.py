@@ -6,7 +6,9 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
+from passglm.cli import main
 from passglm.lake import listing
 from support import refusal, write
 
@@ -23,7 +25,7 @@ CAUSES = {
     "y ~ " + " * ".join(f"I(x + {k})" for k in range(40)): "100,000 products",
     "y ~ (x + id + wide + long)**30": "100,000 products",
     "y ~ x**999999999": "100,000 products",
-    "y ~ " + "(" * 5_000 + "x" + ")" * 5_000: "200 brackets",
+    "y ~ " + "(" * 5_000 + "x" + ")" * 5_000: "190 brackets",
     "y ~ I(" + "x + " * 900 + "x)": "200 operations",
     "y ~ x" + " + x" * 100_000: "250,000",
     "y ~ C(id)": "The limit is 20,500 coefficients",
@@ -55,3 +57,28 @@ def test_too_many_files(frame, tmp_path, monkeypatch):
     for number in range(3):
         write(frame, tmp_path / f"{number}.parquet")
     assert "3 files, and the limit is 2" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("y ~ I(a * 2)", {"prior": ["I(a * 2)=normal(0,1)", "I(a*2)=normal(5,1)"]}, "two priors"),
+        ("y ~ poly(a, 2, raw='False')", {}, "True or False"),
+        ("y ~ a", {"tolerance": 10**400}, "tolerance"),
+        ("y ~ a", {"tolerance": True}, "tolerance"),
+        ("y ~ a", {"where": "(" * 191 + "a > 0" + ")" * 191}, "190 brackets"),
+        ("y ~ a", {"where": "g not in []"}, "empty list"),
+        ("y ~ I(a ** 1e999)", {}, "too large"),
+        ("y ~ a", {"where": "a b" * 50_000}, "Cannot read"),
+    ],
+    ids=range(8),
+)
+def test_an_odd_setting_is_named_briefly(frame, formula, options, cause):
+    message = refusal(frame, formula, **options)
+    assert cause in message
+    assert len(message) < 2_100
+
+
+def test_a_dry_run_takes_any_knots(frame, tmp_path, capsys):
+    path, formula = write(frame, tmp_path / "rows.parquet"), "y ~ bs(a, knots=[-1, 1.5], upper_bound=99)"
+    assert main(["fit", str(path), "--formula", formula, "--family", "binomial", "--dry-run"]) == 0

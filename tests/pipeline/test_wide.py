@@ -85,6 +85,7 @@ def test_a_job_with_5_200_levels(rng, tmp_path):
         ("y ~ 0 + g", {}, "an intercept"),
         ("y ~ g", {"errors": "robust"}, "model errors"),
         ("y ~ g", {"prior": "cauchy(0,1)"}, "normal or flat"),
+        ("y ~ g", {"family": "gaussian", "prior": "sigma=normal(3,0.001)"}, "prior on sigma"),
         ("y ~ g", {"family": "negative_binomial"}, "poisson with a log link"),
     ],
 )

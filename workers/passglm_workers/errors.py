@@ -8,11 +8,16 @@ from collections.abc import Iterable, Sequence
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL")
 # A store's reply and a signed URL can quote the key that made the request.
 _QUOTED_KEY = re.compile(r"<\?xml.*|<Error>.*|(?<=[?&])(sig|X-Amz-[\w-]+)=[^&\s]*", re.DOTALL)
-_SHORTEST_SECRET = 8
+_SHORTEST_SECRET, _SHOWN = 8, 1_000
 
 
 class PassglmError(Exception):
     """A job that could not give an answer."""
+
+    def __str__(self) -> str:
+        """The middle of a long one is some input that it quotes."""
+        text = super().__str__()
+        return text if len(text) <= 2 * _SHOWN else f"{text[:_SHOWN]} ... {text[-_SHOWN:]}"
 
 
 class InputError(PassglmError, ValueError):

@@ -13,6 +13,7 @@ from passglm_workers.design.layout import Design, Layout
 from passglm_workers.design.rows import Rows, symmetric
 from passglm_workers.families import Family
 from passglm_workers.reading.columns import Batch, Kind, dictionary, numbers
+from passglm_workers.reading.labels import as_labels
 from passglm_workers.reading.shards import Shard
 from passglm_workers.runtime import Array, kernel, numerics
 
@@ -119,8 +120,9 @@ def _hashes(array: pa.Array, kind: Kind) -> Array:
         return pd.util.hash_array(labels, categorize=False)[numbers(encoded.indices)]
     if kind is Kind.TIME:
         array = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
-    values = numbers(array)
-    return pd.util.hash_array(values.astype(np.float64) + 0.0 if kind is Kind.REAL else values.astype(np.int64))
+    if kind is Kind.REAL:
+        return pd.util.hash_array(numbers(as_labels(array)).astype(np.float64) + 0.0)
+    return pd.util.hash_array(numbers(array.cast(pa.int64(), safe=False)))
 
 
 @kernel

@@ -11,8 +11,8 @@ import pyarrow as pa
 from passglm_workers.design.layout import Design
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.expressions.values import text_labels
 from passglm_workers.reading.columns import Batch, Column, numbers
+from passglm_workers.reading.labels import text_labels
 from passglm_workers.reading.shards import IN_MEMORY, Piece, Shard, read_shard
 from passglm_workers.runtime import numerics
 from passglm_workers.sample import Sample

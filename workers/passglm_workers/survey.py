@@ -9,8 +9,8 @@ import pyarrow as pa
 from passglm_workers.design.encoding import selected
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.expressions.values import text_labels
 from passglm_workers.reading.columns import Batch, Column, numbers
+from passglm_workers.reading.labels import text_labels
 from passglm_workers.reading.shards import Shard, read_shard
 from passglm_workers.runtime import Array, numerics
 
@@ -60,6 +60,10 @@ class Sketch:
         below, share = np.divmod(levels * (ends[-1] - 1), 1)
         low, high = (self.points[np.searchsorted(ends, below + k, "right").clip(max=len(ends) - 1)] for k in (0, 1))
         return low + share * (high - low)
+
+
+#: What a dry run finds.
+UNSEEN = Sketch(np.empty(0), np.empty(0), np.empty(0))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-from passglm.model.options import MAX_DEGREE
+from passglm.model.options import MAX_CHEBYSHEV_DEGREE
 from passglm_workers.errors import InputError
 from passglm_workers.families import Family
 from passglm_workers.runtime import Array
@@ -41,11 +41,11 @@ def chebyshev_series(family: Family, degree: int, radius: float) -> Series:
     """Refuses a degree whose loss falls without bound, since the posterior is then improper under any normal prior."""
     angles = np.pi * (np.arange(_NODES) + 0.5) / _NODES
     values = family.loss(np.zeros(_NODES), radius * np.cos(angles))
-    coefficients = 2 / _NODES * np.cos(np.outer(np.arange(MAX_DEGREE + 1), angles)) @ values
+    coefficients = 2 / _NODES * np.cos(np.outer(np.arange(MAX_CHEBYSHEV_DEGREE + 1), angles)) @ values
     coefficients[0] /= 2
     coefficients[np.abs(coefficients) < _ROUNDING * np.abs(coefficients).max()] = 0
     kept = np.trim_zeros(coefficients[: degree + 1], "b")
-    proper = [each for each in range(2, MAX_DEGREE + 1, 2) if coefficients[each] > 0]
+    proper = [each for each in range(2, MAX_CHEBYSHEV_DEGREE + 1, 2) if coefficients[each] > 0]
     if len(kept) - 1 not in proper:
         raise _improper(family, degree, radius, proper, coefficients)
     return Series(family, radius, Chebyshev(kept, (-radius, radius)))

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import passglm
 from passglm.cli.parser import build_parser
@@ -15,9 +15,10 @@ EXIT_STATUS = {passglm.ConvergenceError: 1, passglm.InputError: 2, passglm.Trans
 EXIT_INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, prepare: Callable[[], None] = lambda: None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     try:
+        prepare()
         arguments.pop("handler")(**arguments)
     except passglm.PassglmError as error:
         print(f"passglm: error: {printable(str(error))}", file=sys.stderr)
@@ -39,7 +40,7 @@ def run() -> None:
     # emcee and Dask do without these, which serve a move, a backend and widgets, and are slow to import.
     if sys.argv[1:2] in (["fit"], ["demo"], ["run"]):
         sys.modules.update({"scipy.stats": None, "h5py": None, "jinja2": None})  # type: ignore[dict-item]
-        _announce_compiling()
+        os._exit(main(prepare=_announce_compiling))
     os._exit(main())
 
 

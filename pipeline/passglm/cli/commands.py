@@ -11,10 +11,10 @@ from passglm.data import FLIGHTS
 from passglm.jobs.jobfile import OUTPUT_FLAGS, job_request, read_job, submitted_request
 from passglm.model.options import require_flag
 from passglm.request import CATALOG, Request
-from passglm.results import text
 from passglm.results.listings import render_history, render_plan, render_statuses
 from passglm.results.runs import latest
 from passglm.results.store import FITS
+from passglm.results.text import as_json as json_text
 from passglm.results.text import printable
 
 _DEMO: dict[str, Any] = {
@@ -133,4 +133,4 @@ def warn(warnings: list[str]) -> None:
 
 
 def _print(value: str | dict[str, Any]) -> None:
-    print(value if isinstance(value, str) else text.as_json(value), flush=True)
+    print(value if isinstance(value, str) else json_text(value), flush=True)

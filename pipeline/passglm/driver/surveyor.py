@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from passglm.driver.progress import Progress
@@ -11,7 +10,7 @@ from passglm.lake.frames import as_argument
 from passglm.lake.lake import Lake
 from passglm.lake.plan import plan_shards
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.survey import POINTS, Findings, Labels, Sketch, Survey, add_findings, survey
+from passglm_workers.survey import POINTS, UNSEEN, Findings, Labels, Survey, add_findings, survey
 
 
 class LakeSurveyor:
@@ -26,12 +25,9 @@ class LakeSurveyor:
         plan = Survey(tuple(subjects), where, {name: self._lake.column(name) for name in names})
         self.values_decoded += self._lake.rows * len(plan.columns)
         if self._pretends:
-            return [_made_up(subject, labelled) for subject, labelled in subjects]
+            return [
+                Labels.of(each.text, pa.array(["a", "b"]), "") if labelled else UNSEEN for each, labelled in subjects
+            ]
         shards = plan_shards(self._lake.row_groups, 64 * POINTS)
         tasks = [graph.add(survey, as_argument(shard, list(plan.columns), self._executor), plan) for shard in shards]
         return self._executor.compute(graph, [graph.reduce(add_findings, plan, tasks)])[0]
-
-
-def _made_up(subject: Expression, labelled: bool) -> Sketch | Labels:
-    """For a dry run, which needs the model's size and not its knots."""
-    return Labels.of(subject.text, pa.array(["a", "b"]), "") if labelled else Sketch.of(np.linspace(0, 1, 1_000))

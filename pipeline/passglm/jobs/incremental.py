@@ -33,7 +33,7 @@ _CROWDED, _THINNED = 1.6, 1.3
 _OFF_CENTRE = 300.0
 # An integrated term's sums can be far larger than the polynomial, so such a job keeps few groups.
 _SIZE_WITH_LEVELS = 1_400
-_ROWS_PER_WITNESS, _MOST_WITNESSES = 25, 600_000
+_ROWS_PER_WITNESS, _MOST_STORED_WITNESSES = 25, 600_000
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class IncrementalJob(Job):
 
     def budget(self, width: int) -> int:
         """With more witnesses, a summary bears more drift before it is read again."""
-        return self.affordable(max(self.most_rows, min(self.lake.rows // _ROWS_PER_WITNESS, _MOST_WITNESSES)))
+        return self.affordable(max(self.most_rows, min(self.lake.rows // _ROWS_PER_WITNESS, _MOST_STORED_WITNESSES)))
 
     def read(self, state: State, numbers: list[int], share: float) -> None:
         self._save(state)

@@ -21,7 +21,7 @@ _MOST_BYTES = 16 << 20
 
 def read_job(file: str | os.PathLike[str]) -> dict[str, Any]:
     """Its settings, with the paths made absolute."""
-    path, settings = Path(file).expanduser().absolute(), {}
+    path, settings = Path(os.path.expanduser(file)).absolute(), {}
     for written, value in _parse(path).items():
         key = written.replace("-", "_")
         if key not in _KEYS:
@@ -77,13 +77,15 @@ def _parse(path: Path) -> dict[str, Any]:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is over {_MOST_BYTES >> 20} MB, so it is no job file. To fit data, use `fit`.")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
         raise InputError(
             f"The job file {path} is not in the UTF-8 encoding (see byte {error.start}). Save it as UTF-8."
         ) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f'The job file {path} is not valid TOML: {one_line(error)}. Write each line as key = "text" with straight '
             "quotes and plain spaces, or in 'single quotes' if it has backslashes, and save the file as UTF-8."

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from passglm.executor import Executor
 from passglm.lake.frames import Partition
+from passglm.model.options import require_text
 from passglm_workers.errors import InputError, listed, suggestion
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.pruning import Selection, selections
@@ -122,6 +123,7 @@ class Lake:
 
     def expression(self, text: str, today: datetime.date | None = None) -> Expression:
         """An option's text is a column's name if there is one such, however unusual."""
+        require_text("An expression", text)
         found = Expression.of_column(text) if text in self.column_names else Expression.parse(text, today)
         if found.is_tokens:
             raise InputError(f"{text!r} can only be a term of the formula.")
@@ -159,12 +161,14 @@ def _common_type(name: str, found: dict[Column, str]) -> Column:
                 "booleans, text, times, and lists of text or numbers. Convert it, or leave it out (after a '.', "
                 f"write '- `{name}`')."
             )
-        if column.kind is not first.kind and not {column.kind, first.kind} <= set(NUMERIC):
+        is_alike = column.kind is first.kind or {column.kind, first.kind} <= set(NUMERIC)
+        if not (is_alike and column.has_zone_of(first)):
             raise InputError(
                 f"The column {name!r} is {first.type_name} in {found[first]} but {column.type_name} in {where}. "
-                "Rewrite one of them so that it is of one kind in both."
+                "Rewrite one of them so that it is of one kind, and in one time zone, in both."
             )
-    return first if first.kind not in NUMERIC else max(found, key=lambda column: NUMERIC.index(column.kind))
+    widest = first if first.kind not in NUMERIC else max(found, key=lambda column: NUMERIC.index(column.kind))
+    return replace(widest, categorical=any(column.categorical for column in found))
 
 
 def in_runs(files: Sequence[File], *arguments: Any) -> list[tuple[Any, ...]]:

@@ -44,7 +44,8 @@ class Distribution:
         least = [-_LARGEST if argument == "loc" else _SMALLEST for argument in expected]
         if len(values) != len(expected) or not all(a <= b <= _LARGEST for a, b in zip(least, values, strict=True)):
             positive = " and ".join(argument for argument in expected if argument != "loc")
-            form = f"{name}({','.join(expected)}), with finite numbers and a positive {positive}" if expected else name
+            bounds = f"finite numbers up to {_LARGEST:g} and a positive {positive} of {_SMALLEST:g} or more"
+            form = f"{name}({','.join(expected)}), with {bounds}" if expected else name
             raise InputError(f"Cannot read the prior {text!r}. Write it as {form}.")
         return cls(name, values)
 

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
@@ -16,7 +17,7 @@ MAX_TEXT = 250_000
 #: Fewer witnesses cannot estimate their own error.
 LEAST_WITNESSES = 1_000
 #: Beyond this the powers of the linear predictor cancel too many digits.
-MAX_DEGREE = 30
+MAX_CHEBYSHEV_DEGREE = 30
 TOLERANCE, DEGREE, RADIUS = 0.05, 2, 4.0
 _ERRORS = ("model", "quasi", "robust")
 #: Each method, with the options that it alone takes.
@@ -64,11 +65,8 @@ class Options:
         optional = [("link", self.link), ("offset", self.offset), ("weights", self.weights)]
         optional += [("trials", self.trials), ("where", self.where), ("by", self.by)]
         for name, value in [*texts, *(pair for pair in optional if pair[1] is not None)]:
-            if not isinstance(value, str):
-                raise InputError(f"{name} must be given as text, not as a {type(value).__name__}.")
-            if len(value) > MAX_TEXT:
-                raise InputError(f"{name} has {len(value):,} characters, and the limit is {MAX_TEXT:,}. Shorten it.")
-        if self.tolerance is not None and not (isinstance(self.tolerance, Real) and 0 < self.tolerance < math.inf):
+            require_text(name, value)
+        if self.tolerance is not None and not (_is_number(self.tolerance) and self.tolerance > 0):
             raise InputError(f"tolerance must be a positive number of posterior sd, not {self.tolerance!r}.")
         _require_whole("draws", self.draws, 1, MAX_DRAWS)
         require_flag("allow_missing", self.allow_missing)
@@ -76,7 +74,7 @@ class Options:
         if self.witnesses is not None:
             _require_whole("witnesses", self.witnesses, LEAST_WITNESSES)
         for name, number in (("power", self.power), ("df", self.df)):
-            if not isinstance(number, Real | None):
+            if number is not None and not _is_number(number):
                 raise InputError(f"{name} must be a number, not {number!r}.")
         if self.errors not in _ERRORS and not self.cluster:
             raise InputError(
@@ -100,9 +98,9 @@ class Options:
                 "--by needs the default method, and model or quasi errors. Or fit one segment with --where."
             )
         if self.degree is not None:
-            _require_whole("degree", self.degree, 1, MAX_DEGREE)
+            _require_whole("degree", self.degree, 1, MAX_CHEBYSHEV_DEGREE)
         for name, value, (least, most) in (("radius", self.radius, _RADII), ("step", self.step, _STEPS)):
-            if value is not None and not (isinstance(value, Real) and least <= value <= most):
+            if value is not None and not (_is_number(value) and least <= value <= most):
                 raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
 
     @property
@@ -154,6 +152,17 @@ class Access:
         except ValueError:
             raise InputError(f"date must be written as 2027-01-31, not {self.date!r}.") from None
         object.__setattr__(self, "today", today)
+
+
+def require_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be given as text, not as a {type(value).__name__}.")
+    if len(value) > MAX_TEXT:
+        raise InputError(f"{name} has {len(value):,} characters, and the limit is {MAX_TEXT:,}. Shorten it.")
+
+
+def _is_number(value: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
 def require_flag(name: str, value: bool) -> None:

@@ -1,7 +1,6 @@
 """From a formula's text to its terms. formulaic parses it, and evaluates none of it."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 
 import formulaic
@@ -13,7 +12,7 @@ from formulaic.parser.types import ASTNode, Factor, Token
 from passglm_workers.design.layout import NARROW_COEFFICIENTS, Product
 from passglm_workers.errors import InputError, one_line
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.expressions.syntax import MAX_DEPTH, STRING_OR_QUOTED_NAME, too_deep
+from passglm_workers.expressions.syntax import STRING_OR_QUOTED_NAME, require_shallow, too_deep
 
 #: Products that expanding a formula may form, repeats included: (a + b + c)**3 forms 27.
 MAX_PRODUCTS = 100_000
@@ -85,9 +84,7 @@ def _expression(factor: Factor) -> Expression:
 
 def _require_small(text: str, dot_columns: int) -> None:
     """Before formulaic expands it: 30 factors joined by * are a billion terms."""
-    steps = ((mark in "([{") - (mark in ")]}") for mark in STRING_OR_QUOTED_NAME.sub("", text))
-    if max(itertools.accumulate(steps), default=0) > MAX_DEPTH:
-        raise InputError(f"The formula nests more than {MAX_DEPTH} brackets. Store part of it as a column.")
+    require_shallow(text)
     try:
         nodes = [DefaultFormulaParser().get_ast(_masked(text))]
     except (*_UNREADABLE, RecursionError):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -109,11 +109,16 @@ class Prior:
 
 
 def parse_priors(texts: Sequence[str]) -> Requests:
+    parts = ((text, *text.rpartition("=")) for text in texts)  # a name can hold a =, and a distribution cannot
+    return _once_each(
+        (name.strip() if equals else None, Distribution.parse(own, text)) for text, name, equals, own in parts
+    )
+
+
+def _once_each(pairs: Iterable[tuple[str | None, Distribution]]) -> Requests:
     requests: Requests = {}
-    for text in texts:
-        written, equals, distribution = text.rpartition("=")  # a name can hold a =, and a distribution cannot
-        name, parsed = written.strip() if equals else None, Distribution.parse(distribution, text)
-        if requests.setdefault(name, parsed) != parsed:
+    for name, distribution in pairs:
+        if requests.setdefault(name, distribution) != distribution:
             raise InputError(f"There are two priors for {repr(name) if name else 'all coefficients'}. Give only one.")
     return requests
 
@@ -122,10 +127,10 @@ def _resolved(requests: Requests, coding: Coding) -> Requests:
     """formulaic respaces an expression, and drops the backticks of a name. A prior may have it as it was typed."""
     names = {*coding.names, *coding.terms, *map(scale_name, coding.pooled)}
     by_plain_name = {name.translate(_PLAIN): name for name in sorted(names)} if set(requests) - {None, *names} else {}
-    return {
-        name if name is None or name in names else by_plain_name.get(name.translate(_PLAIN), name): distribution
-        for name, distribution in requests.items()
-    }
+    return _once_each(
+        (name if name is None or name in names else by_plain_name.get(name.translate(_PLAIN), name), own)
+        for name, own in requests.items()
+    )
 
 
 def require_known_names(requests: Requests, coding: Coding, parameter: str | None) -> None:

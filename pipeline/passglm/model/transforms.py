@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from passglm.model.bases import BASES, MAX_KNOTS
-from passglm_workers.design.layout import MAX_COEFFICIENTS
+from passglm_workers.design.layout import MAX_POOLED
 from passglm_workers.errors import InputError, listed, one_line
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.tree import LEARNING, Basis, Node, Operation, substituted, walk
-from passglm_workers.survey import Findings, Labels, Sketch
+from passglm_workers.survey import UNSEEN, Findings, Labels, Sketch
 
 #: Reads the lake for some expressions, each with whether its labels are wanted.
 Surveyor = Callable[[Sequence[tuple[Expression, bool]]], Findings]
@@ -100,6 +100,7 @@ def _learn(node: Operation, found: Any) -> dict[str, Any]:
     """As JSON can hold it."""
     settings = dict(node.arguments)
     try:
+        found = _made_up(settings) if found is UNSEEN else found
         if isinstance(found, Sketch) and not len(found.points):
             raise ValueError("no row has a finite value for it")
         if node.symbol not in BASES:
@@ -108,6 +109,15 @@ def _learn(node: Operation, found: Any) -> dict[str, Any]:
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot build {node.text!r}: {one_line(error)}. Change its settings.") from None
     return state | {"names": names} | {key: value.tolist() for key, value in vars(basis).items()}
+
+
+def _made_up(settings: dict[str, Any]) -> Sketch:
+    """For a dry run, which needs the model's size and not its knots."""
+    written = np.hstack([0, *(settings.get(name, ()) for name in ("knots", "lower_bound", "upper_bound"))]).astype(
+        float
+    )
+    low, high = settings.get("lower_bound", written.min() - 1), settings.get("upper_bound", written.max() + 1)
+    return Sketch.of(np.linspace(low, high, 1_000))
 
 
 def _is_learned(node: Operation) -> bool:
@@ -134,11 +144,11 @@ def _cut(sketch: Sketch, bins: Any = None, right: bool = True) -> dict[str, Any]
 
 
 def _pool(found: Labels, min_rows: int = 100) -> dict[str, Any]:
+    if not isinstance(min_rows, int | float):
+        raise ValueError("min_rows must be a number")
     kept = found.table.filter(found.table["rows"].to_numpy() >= min_rows)["label"]
-    if len(kept) > MAX_COEFFICIENTS:
-        raise ValueError(
-            f"{len(kept):,} levels have {min_rows} rows or more, and a model can have {MAX_COEFFICIENTS:,}"
-        )
+    if len(kept) > MAX_POOLED:
+        raise ValueError(f"{len(kept):,} levels have {min_rows} rows or more, and a model can have {MAX_POOLED:,}")
     return {"labels": tuple(sorted(kept.to_pylist()))}
 
 

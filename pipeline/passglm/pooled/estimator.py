@@ -11,7 +11,7 @@ from passglm.reducer.errors import collinearity, overdispersion
 from passglm.results.assemble import assemble
 from passglm.results.estimate import Estimate
 from passglm.results.fit import Fit
-from passglm.sampling.sampler import LOOSELY_MIXED, WALKERS, described, require_room, until_mixed
+from passglm.sampling.sampler import LOOSELY_MIXED, WALKERS, described, require_room_for_draws, until_mixed
 from passglm_workers.design.layout import NARROW_COEFFICIENTS
 from passglm_workers.errors import InputError
 from passglm_workers.runtime import Array
@@ -78,7 +78,7 @@ def _require_supported(model: Posed, job: Job) -> None:
             f"The model has {coding.fixed:,} coefficients, and beside {levels:,} group effects the limit is {most:,}. "
             "Make its largest factor a group effect too, pool() rare levels, or leave a term out."
         )
-    require_room(job.options.draws, coding.fixed + len(coding.groups))
+    require_room_for_draws(job.options.draws, coding.fixed + len(coding.groups))
     for block in job.design.blocks:
         if block.pooled:
             refuse_lone_rows(job.design, block, len(coding.groups[block.name][0]), model.census.tally.rows)

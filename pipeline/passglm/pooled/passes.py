@@ -45,7 +45,10 @@ class Passes:
         self._root = np.empty((census.layout.width, 0), np.float32)
         self._scales = np.array([*(each.value for each in prior.scales), response_sd(tally) if family.quadratic else 1])
         # What a unit of each coefficient adds to a typical row of its term.
-        terms, squares = np.unique(coding.terms, return_inverse=True)[1], coding.basis.T @ tally.squares / tally.rows
+        terms, squares = (
+            np.cumsum([0, *map(str.__ne__, coding.terms, coding.terms[1:])]),
+            coding.basis.T @ tally.squares / tally.rows,
+        )
         self._units = np.sqrt(np.bincount(terms, squares))[terms] + 1e-150
         self._shares, self._is_near = squares / self._units**2, False
         self._step: Array | None = None

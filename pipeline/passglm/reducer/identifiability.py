@@ -129,7 +129,7 @@ def separates(direction: Array, moves: Array, evidence: Evidence, prior: Prior) 
     family, response = evidence.family, evidence.rows.response
     if prior.is_proper or not family.can_separate:
         return False
-    moves = moves * np.sign(family.predictor(0.6) - family.predictor(0.4))  # an inverse link falls with the mean
+    moves = moves if family.is_rising else -moves
     limit = _NEGLIGIBLE * np.abs(moves).max()
     if np.any((moves > limit) & (response < family.highest) | (moves < -limit) & (response > family.lowest)):
         return False

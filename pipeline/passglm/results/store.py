@@ -158,8 +158,10 @@ class Format:
             )
 
     def manifest(self, folder: Folder) -> dict[str, Any] | None:
-        with suppress(OSError, json.JSONDecodeError, UnicodeError, RecursionError):
-            manifest = json.loads(folder.read(self.manifest_name))
+        with suppress(OSError):
+            data, manifest = folder.read(self.manifest_name), None
+            with suppress(ValueError, RecursionError):
+                manifest = json.loads(data)
             return manifest if isinstance(manifest, dict) and manifest.get("format") == self.name else None
         return None
 

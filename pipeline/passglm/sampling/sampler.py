@@ -74,7 +74,7 @@ def sample(
     bounds: tuple[float, float] = MIXED,
     most_doublings: int = MAX_DOUBLINGS,
 ) -> Draws:
-    require_room(least, target.dimension)
+    require_room_for_draws(least, target.dimension)
     walkers = _Walkers(target, rng)
     walkers.tune()
     walkers.multiply()
@@ -84,7 +84,7 @@ def sample(
     return replace(draws, report=draws.report | {"acceptance": walkers.acceptance})
 
 
-def require_room(least: int, dimension: int) -> None:
+def require_room_for_draws(least: int, dimension: int) -> None:
     if least * dimension > MAX_VALUES:
         raise InputError(
             f"{least:,} draws of {dimension:,} coefficients would not fit in memory. "

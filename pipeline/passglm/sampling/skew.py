@@ -62,7 +62,8 @@ class Skew:
         if not self.has_rows:
             return
 
-        candidates, copy_of = _distinct(evidence.rows, np.flatnonzero(bent), basis.shape[0], rng)
+        roles = rng.normal(size=2) @ [response, evidence.rows.offset]
+        candidates, copy_of = evidence.rows.distinct(np.flatnonzero(bent), basis.shape[0], roles, rng)
         merged, leverage, chance_left = (
             np.bincount(copy_of, each[bent]) for each in (weight, leverage, 1 - evidence.witnesses.probability)
         )
@@ -146,13 +147,6 @@ class _Whitened:
         if self._product is not None:
             return by_row.T @ self._product
         return np.vstack([self._dense @ by_row, self._coded.T @ by_row]).T @ self._mapping
-
-
-def _distinct(rows: Rows, chosen: Array, width: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """One of each set of equal rows, and the set of each chosen row. A random projection tells them apart."""
-    keys = rows.times(rng.normal(size=width)) + rng.normal(size=2) @ [rows.response, rows.offset]
-    _, first, copy_of = np.unique(keys[chosen], return_index=True, return_inverse=True)
-    return chosen[first], copy_of
 
 
 def _raked(rows: Rows, weight: Array, curvature: Array, exact: Array, targets: Array) -> Array:

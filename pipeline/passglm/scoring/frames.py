@@ -13,7 +13,7 @@ from passglm.lake.frames import frame_to_table
 from passglm.scoring.restored import Restored, Wanted
 from passglm_workers.design.encoding import batch_rows
 from passglm_workers.errors import InputError, one_line, suggestion
-from passglm_workers.reading.columns import Column
+from passglm_workers.reading.columns import Column, conformed
 from passglm_workers.runtime import Array
 from passglm_workers.scoring.predictor import OUTPUTS, KnownLevels, Predictor, as_arrays
 
@@ -66,6 +66,7 @@ class FramePredictor:
         batches = (
             table.select([*design.columns] or [0][: table.num_columns]).combine_chunks().to_batches(batch_rows(design))
         )
+        batches = [conformed(batch, design.columns) for batch in batches]
         with np.errstate(all="ignore"):
             return np.hstack([np.empty((len(OUTPUTS), 0)), *(predictor.outputs(batch, encoder) for batch in batches)])
 

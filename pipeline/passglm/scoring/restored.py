@@ -249,12 +249,8 @@ def _matched(name: str, then: Column, now: Column) -> Column:
         return then
     if {then.kind, now.kind} <= set(NUMERIC):
         return replace(then, kind=max(then.kind, now.kind, key=NUMERIC.index))
-    if now.kind is not then.kind or _zone(then) != _zone(now):
+    if now.kind is not then.kind or not then.has_zone_of(now):
         raise InputError(
             f"The column {name!r} is {now.type_name} here, and the fit has it as {then.type_name}. Convert it."
         )
     return then
-
-
-def _zone(column: Column) -> str:
-    return column.zone if column.zone and column.zone not in ("+00:00", "Etc/UTC") else "UTC"

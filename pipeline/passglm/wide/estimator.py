@@ -78,22 +78,22 @@ def fit_wide(job: Job) -> Fit:
     aic = akaike(family, further.log_constant, last.sums.loss, deviance, len(coding), tally)
     found = coding.to_user @ mode, np.empty(0), deviance, climb.dispersion
     estimate = WideEstimate(coding, prior, tally, *found, float(np.abs(left / root.se).max()), null, aic, root=root)
-    centre = mean.find(last, root.se) if mean else mode
+    centre, warnings = mean.find(last, root.se) if mean else (mode, ())
     target = WideTarget(climb, coding, centre, root.se, mean.shapes if mean else None)
     del climb, mean  # and their factor
     draws = sample_thinned(target, options.draws, rng, job.local)
     details = {"passes": job.reader.passes, "chains": {}, "ranges": job.reader.ranges}
-    warnings = overdispersion(family, further.pearson, tally, coding)
+    warnings += overdispersion(family, further.pearson, tally, coding)
     return assemble(options, job.lake, job.model, estimate, draws, details, warnings)
 
 
 def _require_supported(job: Job) -> None:
     family, requests = job.design.family, parse_priors(job.options.priors)
-    own = (each for name, each in requests.items() if not (family.parameter and name == family.parameter.name))
     needs = {
         PLAIN_FAMILIES: is_plain(family),
         "model errors": job.options.errors == "model",
-        "normal or flat priors": all(each.name in ("normal", "flat") for each in own),
+        "normal or flat priors": all(each.name in ("normal", "flat") for each in requests.values()),
+        "the default prior on sigma": not (family.parameter and family.parameter.name in requests),
         "an intercept": job.model.terms[0].name == INTERCEPT,
     }
     for need, is_met in needs.items():

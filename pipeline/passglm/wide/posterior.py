@@ -63,17 +63,18 @@ class Mean:
         cases[:, self.shapes.columns] = np.take_along_axis(self.shapes.cases, self._order, axis=1).T
         return self._climb.read(position, spread=replace(self._spread, cases=cases))
 
-    def find(self, here: Reading, se: Array) -> Array:
-        """From a reading at the mode. Its shapes are Gaussian, so with rare levels its step is not taken."""
+    def find(self, here: Reading, se: Array) -> tuple[Array, tuple[str, ...]]:
+        """And any warning. The first reading is at the mode, and with rare levels its step is not taken."""
         for number in range(_MAX_PASSES):
             step = self._climb.curvature.solve(self._climb.gradient(here, here.sums.averaged[0]))
             if len(self.shapes.columns):
                 self.shapes, step = self._reshaped(here), step * bool(number)
             position = here.position + step / max(np.abs(step).max(), 1)
             if not len(self.shapes.columns) or 0 < np.abs(self._coding.to_user @ step / se).max() < _SETTLED:
-                break
+                return position, ()
             here = self.read(position)
-        return position
+        advice = "Read the modes, or make the factor with the smallest levels a group effect."
+        return position, (f"The posterior means had not settled after {_MAX_PASSES} passes. {advice}",)
 
     def _reshaped(self, here: Reading) -> Shapes:
         """The other levels' spread acts as a shift of each curve: the one that gives its mean score."""

@@ -54,8 +54,12 @@ def selected(batch: Batch, where: Expression | None) -> Batch:
 class Encoder(Factors):
     """`layout` grows as levels appear, and `dropped` counts each row left out under the first column to blame."""
 
-    def __init__(self, design: Design, layout: Layout, levels: pa.Array = NO_LEVELS) -> None:
+    def __init__(
+        self, design: Design, layout: Layout, levels: pa.Array = NO_LEVELS, precision: type = np.float64
+    ) -> None:
+        """The dense columns come in `precision`, once they are standardized."""
         super().__init__(design, layout, levels)
+        self._precision = precision
         self.dropped: Dropped = Counter()
         #: The rows of the last usable batch, before any were dropped.
         self.last_read = 0
@@ -94,10 +98,11 @@ class Encoder(Factors):
         return self._without_zero_weights(self._without_missing(usable))
 
     def _encode(self, batch: Batch) -> Rows:
-        design, layout = self.design, self.layout
+        design = self.design
         valued = [block.values for block in design.blocks if block.values]
         roles = [(design.response or _ZERO,), (design.weights or _ONE,), (design.offset or _ZERO,)]
-        table = self._numbers([(_ONE,), *design.numerics, *valued, *roles], batch)
+        dense = self._numbers([(_ONE,), *design.numerics], batch, self.layout, self._precision)
+        table = self._numbers([*valued, *roles], batch)
         response, weight, offset = table[-len(roles) :]
         if design.trials:
             trials = self._values(design.trials, batch)
@@ -110,9 +115,7 @@ class Encoder(Factors):
             more |= {"level": self.level_numbers(batch)} if design.integrated else {}
         except NotFinite as error:
             raise self._not_finite(error.args, error.args[0].evaluate(batch), batch) from None
-        return Rows(
-            table[: layout.dense], codes, table[layout.dense :][: len(valued)], response, weight, offset, **more
-        )
+        return Rows(dense, codes, table[: len(valued)], response, weight, offset, **more)
 
     def _without_missing(self, batch: Batch) -> Batch:
         # NaN is not null to Arrow.
@@ -174,12 +177,13 @@ class Encoder(Factors):
     def _values(self, expression: Expression, batch: Batch) -> Array:
         return self._numbers([(expression,)], batch)[0]
 
-    def _numbers(self, products: list[Product], batch: Batch) -> Array:
-        """Products by rows. The leading ones take the layout's shifts and scales, of which the first is neutral."""
-        sources = [_evaluate(product, batch) for product in products]
-        shift = np.concatenate([self.layout.shift, np.zeros(len(products))])
-        scale = np.concatenate([self.layout.scale, np.ones(len(products))])
-        table, sizes = np.empty((len(products), len(batch))), np.empty(len(products))
+    def _numbers(
+        self, products: list[Product], batch: Batch, by: Layout | None = None, precision: type = np.float64
+    ) -> Array:
+        """Products by rows, shifted and scaled `by` a layout."""
+        sources, sizes = [_evaluate(product, batch) for product in products], np.empty(len(products))
+        shift, scale = (by.shift, by.scale) if by else (np.zeros(len(products)), np.ones(len(products)))
+        table: Array = np.empty((len(products), len(batch)), precision)
         for bundle, places in kernels.bundles(sources):
             kernels.standardize(bundle, places, shift, scale, table, sizes)
         for place in np.flatnonzero(~np.isfinite(sizes)):

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from passglm_workers.design import tokens
 from passglm_workers.design.layout import Cell, Design, Label, Layout
-from passglm_workers.design.numbering import Naming, Numbering, as_text, places_of
+from passglm_workers.design.numbering import Naming, Numbering, places_of
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
+from passglm_workers.expressions.tree import Operation
 from passglm_workers.reading.columns import Batch, Kind, dictionary, numbers
+from passglm_workers.reading.labels import as_labels, as_text
 from passglm_workers.reading.shards import IN_MEMORY, Part
 from passglm_workers.runtime import Array
 
@@ -34,9 +36,9 @@ _LABEL_TYPES: dict[Kind, Callable[..., Label]] = {
 }
 _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), 2**32 - 1) ^ (2**32 - 1) for byte in range(256)])
 
-Labels = tuple[Label, ...]
+Combination = tuple[Label, ...]
 #: Gives what each of some distinct values stands for.
-Named = Callable[[pa.Array], list[Labels]]
+Named = Callable[[pa.Array], list[Combination]]
 
 
 class NotFinite(Exception):
@@ -54,7 +56,7 @@ class Factors:
         self._numberings.update({block: Numbering(known) for block, known in layout.labels.items()})
         self._by_level = Numbering(remembers=False)
         #: What the numbers stand for that an interaction's codes are built from.
-        self._met: list[Labels] = []
+        self._met: list[Combination] = []
 
     @property
     def source(self) -> str:
@@ -108,7 +110,8 @@ class Factors:
 
     def _keyed(self, factor: Expression, batch: Batch) -> tuple[Array, pa.Array]:
         encoded = dictionary(self._labels(factor, batch))
-        return numbers(encoded.indices), _escaped(self._text(factor, encoded.dictionary))
+        used = encoded.indices.dictionary_encode()  # a dictionary can keep the labels of rows that were dropped
+        return numbers(used.indices), _escaped(self._text(factor, encoded.dictionary.take(used.dictionary)))
 
     def _tokens(self, block: int, batch: Batch) -> tuple[Array, Array]:
         """The row and the column of each."""
@@ -118,6 +121,7 @@ class Factors:
         if flat.null_count or pa.types.is_floating(flat.type):
             known = ~flat.is_null(nan_is_null=True).to_numpy(False)
             owners, flat = owners[known], flat.filter(known)
+        flat = as_labels(flat)
         if not len(flat):
             return owners, np.empty(0, np.uint32)
         if not factor.buckets:
@@ -145,19 +149,20 @@ class Factors:
 
         return noted
 
-    def _paired(self, seen: pa.Array) -> list[Labels]:
+    def _paired(self, seen: pa.Array) -> list[Combination]:
         return [self._met[pair >> 32] + self._met[pair & 0xFFFFFFFF] for pair in seen.to_pylist()]
 
     def _labels(self, factor: Expression, batch: Batch) -> pa.Array:
-        as_stored = factor.column is not None or factor.kind(self.design.columns) is Kind.TEXT
+        is_filled = isinstance(factor.tree, Operation) and factor.tree.symbol == "fill"
+        as_stored = factor.column is not None or is_filled or factor.kind(self.design.columns) is Kind.TEXT
         values = factor.labels(batch) if as_stored else factor.evaluate(batch)
         if not (as_stored or np.isfinite(values).all()):
             raise NotFinite(factor)
         return values if as_stored else pa.array(values)
 
-    def _named(self, factor: Expression, seen: pa.Array) -> list[Labels]:
+    def _named(self, factor: Expression, seen: pa.Array) -> list[Combination]:
         kind = factor.kind(self.design.columns)
-        if kind in (Kind.TEXT, Kind.REAL):  # by way of its digits, 0.1 is labelled 0.1 and not 0.10000000149
+        if kind in (Kind.TEXT, Kind.REAL):
             seen = self._text(factor, seen)
         return [(as_label(value, kind),) for value in seen.to_pylist()]
 
@@ -165,17 +170,12 @@ class Factors:
         kind = factor.kind(self.design.columns)
         if kind is Kind.REAL and not np.isfinite(numbers(seen)).all():
             raise NotFinite(factor)
-        try:
-            text = as_text(seen, kind)
-        except pa.ArrowInvalid:
-            raise InputError(
-                f"The column {factor.columns[0]!r} in {self.source} holds bytes that are not UTF-8 text. "
-                "Rewrite it as text, or leave it out."
-            ) from None
+        subject = f"The column {factor.columns[0]!r} in {self.source}"
+        text = as_text(seen.cast(pa.int8()) if pa.types.is_boolean(seen.type) else seen, subject)
         if (longest := np.diff(_offsets(text)).max(initial=0)) > MAX_LABEL_BYTES and not factor.buckets:
             raise InputError(
-                f"The column {factor.columns[0]!r} in {self.source} has a label of {longest:,} bytes, and the limit is "
-                f"{MAX_LABEL_BYTES:,}. Free text is no factor: leave it out, or store its words as a list for tokens()."
+                f"{subject} has a label of {longest:,} bytes, and the limit is {MAX_LABEL_BYTES:,}. Free text is no "
+                "factor: leave it out, or store its words as a list for tokens()."
             )
         return text
 
@@ -197,7 +197,7 @@ def with_levels(known: pa.Array, keys: pa.Array, design: Design) -> tuple[pa.Arr
     return known, places
 
 
-def labels_of(keys: pa.Array, kinds: Sequence[Kind]) -> list[Labels]:
+def labels_of(keys: pa.Array, kinds: Sequence[Kind]) -> list[Combination]:
     """What the integrated term's keys stand for."""
     texts = [keys.to_pylist()]
     if len(kinds) > 1:
@@ -216,7 +216,7 @@ def keys_of(labels: Sequence[Sequence[Label]], kinds: Sequence[Kind]) -> pa.Arra
         [str(int(each)) for each in own] if kind in (Kind.BOOLEAN, Kind.INTEGER) else own
         for own, kind in zip(zip(*labels, strict=True), kinds, strict=True)
     )
-    texts = [as_text(pa.array(own), Kind.TEXT) for own in columns]
+    texts = [as_text(pa.array(own)) for own in columns]
     return _joined(*map(_escaped, texts)) if len(texts) > 1 else texts[0]
 
 

@@ -53,9 +53,9 @@ def standardize(
     for place, number in enumerate(numbers):
         source, target, centre, factor, total = bundle[place], out[number], shift[number], 1 / scale[number], 0.0
         for i in range(len(target)):
-            value = (np.float64(source[i]) - centre) * factor
+            value = out.dtype.type((np.float64(source[i]) - centre) * factor)
             target[i] = value
-            total += value * value
+            total += np.float64(value) * value
         sizes[number] = total
 
 
@@ -65,8 +65,9 @@ def add_moments(dense: Array, codes: Array, values: Array, sums: Array, squares:
     for j in range(len(dense)):
         total, square = 0.0, 0.0
         for i in range(rows):
-            total += dense[j, i]
-            square += dense[j, i] * dense[j, i]
+            value = np.float64(dense[j, i])
+            total += value
+            square += value * value
         sums[j] += total
         squares[j] += square
     for block in range(len(values)):
@@ -122,12 +123,12 @@ def times_and_norms(
             (p, q, r, s), (t, u, v, w) = theta[j : j + 4], inverse[j : j + 4]
             for i in range(len(a)):
                 eta_part[i] += a[i] * p + b[i] * q + c[i] * r + d[i] * s
-                norm_part[i] += a[i] * a[i] * t + b[i] * b[i] * u + c[i] * c[i] * v + d[i] * d[i] * w
+                norm_part[i] += t * a[i] * a[i] + u * b[i] * b[i] + v * c[i] * c[i] + w * d[i] * d[i]
         for j in range(whole, len(dense)):
             column, coefficient, factor = dense[j, start:stop], theta[j], inverse[j]
             for i in range(len(column)):
                 eta_part[i] += column[i] * coefficient
-                norm_part[i] += column[i] * column[i] * factor
+                norm_part[i] += factor * column[i] * column[i]
         whole = len(codes) - (len(codes) - len(values)) // 2 * 2
         for block in range(whole, len(codes), 2):
             e, f = codes[block, start:stop], codes[block + 1, start:stop]

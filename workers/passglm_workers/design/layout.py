@@ -166,7 +166,7 @@ class Layout:
         """With their columns, for each block of one factor of text or integers, so that no task meets them anew."""
         found: dict[int, dict[Label, int]] = {}
         for (block, labels), position in self.positions.items():
-            if len(labels) == 1 and (type(label := labels[0]) is str or (type(label) is int and label < 2**63)):
+            if len(labels) == 1 and (type(label := labels[0]) is str or (type(label) is int and abs(label) < 2**63)):
                 found.setdefault(block, {})[label] = position
         return {block: (pa.array([*own]), np.array([*own.values()], np.uint32)) for block, own in found.items()}
 

@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from passglm_workers.reading.columns import Kind, dictionary, numbers
+from passglm_workers.reading.columns import dictionary, numbers
 from passglm_workers.runtime import Array, kernel
 
 _UNKNOWN = 2**32 - 1
 # A fit has fewer labels than this. Only unseen ones, in rows to predict for, can be more.
 _MOST_REMEMBERED, _FEW = 1_100_000, 1_000
-_WHOLE = 2.0**62
 # Arrow can neither filter these nor look them up.
 _VIEWS = pa.string_view(), pa.binary_view()
 _OTHER_TEXT = pa.large_string(), pa.large_binary()
@@ -65,17 +64,6 @@ def places_of(keys: pa.Array, known: pa.Array) -> Array:
     distinct, places = keys.dictionary_encode(null_encoding="encode"), np.full(len(keys) + 1, len(known), np.int32)
     places[numbers(pc.index_in(known, distinct.dictionary).fill_null(len(keys)))] = np.arange(len(known))
     return places[numbers(distinct.indices)]
-
-
-def as_text(labels: pa.Array, kind: Kind) -> pa.Array:
-    """The same for a label however a file stores it. A whole number has no point."""
-    labels = labels.cast(pa.int8()) if pa.types.is_boolean(labels.type) else labels
-    if kind is not Kind.REAL and not pa.types.is_floating(labels.type):
-        return labels.cast(pa.large_string())
-    values = numbers(labels.cast(pa.string()).cast(pa.float64()) if pa.types.is_float32(labels.type) else labels)
-    whole = (values == np.floor(values)) & (np.abs(values) < _WHOLE)
-    both = np.where(whole, values, 0).astype(np.int64), values.astype(np.float64)
-    return pc.if_else(whole, *(pa.array(each).cast(pa.large_string()) for each in both))
 
 
 @kernel

@@ -91,6 +91,12 @@ class Rows:
         starts = np.concatenate([[0], self.token_counts.cumsum()])
         return matrix + sparse.csr_array((np.ones(len(self.tokens)), self.tokens, starts), (count, width))
 
+    def distinct(self, chosen: Array, width: int, more: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """One of each set of chosen rows that are equal in X and in `more`, and the set of each."""
+        keys = self.times(rng.normal(size=width)) + more  # a random projection tells them apart
+        _, first, copy_of = np.unique(keys[chosen], return_index=True, return_inverse=True)
+        return chosen[first], copy_of
+
     def add_moments(self, sums: Array, squares: Array) -> None:
         kernels.add_moments(self.dense, self.codes, self.values, sums, squares)
         if len(self.tokens):
@@ -138,33 +144,31 @@ class Rows:
             out += np.bincount(owners, table[slots[owners], self.tokens], len(self))
         return out
 
-    def add_products(
-        self, by_row: Array, weight: Array, totals: Array, half: Array, threads: int = 1, precision: type = np.float64
-    ) -> None:
+    def add_products(self, by_row: Array, weight: Array, totals: Array, half: Array, threads: int = 1) -> None:
         """In one walk, adds X' by_row, and a matrix A with A + A' = X' diag(weight) X.
 
-        A's products of dense columns are taken in `precision`.
+        A's products of dense columns are taken in those columns' own precision.
         """
-        columns, signed = len(self.dense), weight.min(initial=0) < 0
+        columns, signed, precision = len(self.dense), weight.min(initial=0) < 0, self.dense.dtype.type
         if columns <= _NARROW and not signed:
             tile = _aligned_tile(columns + 3, precision)
             kernels.add_narrow_products(self.dense, by_row, weight, tile, totals, half)
         else:
             # A matrix times its own transpose is half the work, but needs the weights' roots.
-            factor = weight if signed else np.sqrt(weight)
+            factor = (weight if signed else np.sqrt(weight)).astype(precision, copy=False)
             for span in self._tiles():
                 part = self.dense[:, span]
-                scaled: Array = np.multiply(part, factor[span], out=np.empty(part.shape, precision), casting="unsafe")
+                scaled = part * factor[span]
                 half[:columns, :columns] += 0.5 * (scaled @ (part if signed else scaled).T)
-                totals[:columns] += part @ by_row[span]
+                totals[:columns] += np.einsum("ji,i->j", part, by_row[span])
         if len(self.codes):
             add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, by_row, weight, totals, half)
             in_threads(lambda share: add(share, threads), threads)
         self._with_tokens(tokens.add_totals, by_row, totals)
         self._with_tokens(tokens.add_products, self.dense, self.codes, self.values, weight, half)
 
-    def add_half_gram(self, weight: Array, half: Array, threads: int = 1, precision: type = np.float64) -> None:
-        self.add_products(weight, weight, np.zeros(len(half)), half, threads, precision)
+    def add_half_gram(self, weight: Array, half: Array, threads: int = 1) -> None:
+        self.add_products(weight, weight, np.zeros(len(half)), half, threads)
 
     def gram(self, weight: Array, width: int) -> Array:
         """X' diag(weight) X. The reducer has the cores to itself, and the sums do not depend on the threads."""

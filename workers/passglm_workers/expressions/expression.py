@@ -13,6 +13,7 @@ from passglm_workers.errors import InputError
 from passglm_workers.expressions import syntax, tree, values
 from passglm_workers.expressions.tree import Day, Literal, Name, Node, Operation
 from passglm_workers.reading.columns import NUMERIC, Batch, Column, Kind, read_only
+from passglm_workers.reading.labels import as_labels
 from passglm_workers.runtime import Array
 
 _LITERAL_KINDS = {bool: Kind.BOOLEAN, int: Kind.INTEGER, float: Kind.REAL, str: Kind.TEXT, Day: Kind.TEXT}
@@ -81,7 +82,7 @@ class Expression:
 
     def labels(self, batch: Batch) -> pa.Array:
         """One value for each row, in a type of its own."""
-        return values.as_labels(values.array_of(self.tree, batch))
+        return as_labels(values.array_of(self.tree, batch))
 
 
 def _tokens_kind(term: Expression, columns: Mapping[str, Column]) -> Kind:

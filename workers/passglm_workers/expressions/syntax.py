@@ -22,6 +22,8 @@ from passglm_workers.expressions.tree import (
 
 #: Operations inside one another. A sum of 100 columns is 100 deep.
 MAX_DEPTH = 200
+#: Python's parser takes 200, of which a few are ours.
+MAX_BRACKETS = 190
 
 #: Each function's settings after its first argument, in order.
 _SETTINGS: dict[str, tuple[str, ...]] = {
@@ -34,6 +36,7 @@ _SETTINGS: dict[str, tuple[str, ...]] = {
     "bs": ("df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound"),
     "cr": ("df", "knots", "lower_bound", "upper_bound", "constraints"),
 }
+_FLAGS = ("right", "raw", "include_intercept")
 _FUNCTIONS = (*_SETTINGS, "I", "C", "Q", "today", "days_ago", "months_ago")
 # What R users write.
 _INSTEAD = {
@@ -56,6 +59,7 @@ STRING_OR_QUOTED_NAME = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`
 
 def parse(text: str, today: datetime.date | None = None) -> tuple[Node, tuple[Literal, ...] | None]:
     """The tree, and for C(...) the levels that it puts first."""
+    require_shallow(text)
     source = STRING_OR_QUOTED_NAME.sub(lambda match: match[0] if match[1] is None else f"Q({match[1]!r})", text)
     source = re.sub(
         f"({STRING_OR_QUOTED_NAME.pattern})|\\s", lambda match: match[1] or " ", source
@@ -72,6 +76,12 @@ def parse(text: str, today: datetime.date | None = None) -> tuple[Node, tuple[Li
         case ast.Call(func=ast.Name(id="C"), args=[inner, *settings], keywords=keywords):
             return _translate(inner, text, 0), _leading_levels([*settings, *(each.value for each in keywords)], text)
     return _translate(syntax, text, 0), None
+
+
+def require_shallow(text: str) -> None:
+    steps = ((mark in "([{") - (mark in ")]}") for mark in STRING_OR_QUOTED_NAME.sub("", text))
+    if max(itertools.accumulate(steps), default=0) > MAX_BRACKETS:
+        raise InputError(f"An expression nests more than {MAX_BRACKETS} brackets. Store part of it as a column.")
 
 
 def too_deep() -> InputError:
@@ -133,6 +143,8 @@ def _translate(syntax: ast.expr, text: str, depth: int) -> Node:
             return label
         case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
             return number
+        case ast.Constant(value=int() | float()):
+            raise InputError(f"{text!r} has a number that is too large. The limit is 1e308.")
         case ast.Name() | ast.Attribute() if name := _dotted_name(syntax):
             return Name(name)
         case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str() as name)], keywords=[]):
@@ -150,7 +162,7 @@ def _translate(syntax: ast.expr, text: str, depth: int) -> Node:
             return Operation(_SYMBOLS[type(joint)], tuple(map(inner, values)))
         case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() | ast.Is() | ast.IsNot() as test], comparators=[right]):
             if isinstance(test, ast.In | ast.NotIn):
-                node = Operation("in", (inner(left),), (("values", _listed(_setting(right, text))),))
+                node = Operation("in", (inner(left),), (("values", _listed(_setting(right, text), text)),))
             elif isinstance(right, ast.Constant) and right.value is None:
                 node = Operation("isnull", (inner(left),))
             else:
@@ -199,7 +211,11 @@ def _call(syntax: ast.Call, name: str, text: str) -> tuple[str, tuple[tuple[str,
             else "Q() takes a column's name in quotes, I() one argument, and C() must be the outermost"
         )
         raise InputError(f"{text!r} uses {function}() in a way that is not supported. {form}.")
-    return function, tuple((setting, _setting(value, text)) for setting, value in given)
+    settings = tuple((setting, _setting(value, text)) for setting, value in given)
+    for setting, value in settings:
+        if setting in _FLAGS and value not in (True, False):
+            raise InputError(f"In {text!r}, {setting} must be True or False, without quotes.")
+    return function, settings
 
 
 def _setting(syntax: ast.expr, text: str) -> Any:
@@ -208,7 +224,9 @@ def _setting(syntax: ast.expr, text: str) -> Any:
     return _literal(syntax, text)
 
 
-def _listed(values: Any) -> tuple[Literal, ...]:
+def _listed(values: Any, text: str) -> tuple[Literal, ...]:
+    if values == ():
+        raise InputError(f"{text!r} tests against an empty list. Give it a value, or leave the test out.")
     return values if isinstance(values, tuple) else (values,)
 
 

@@ -1,7 +1,6 @@
 """A tree's value in each row of a batch: as floats, or as an Arrow array where the stored type matters.
 
-Among floats NaN is unknown, and a truth value is 0 or 1. `pyarrow.compute` is slow to import, so only the functions
-that need it do.
+Among floats NaN is unknown, and a truth value is 0 or 1.
 """
 
 import functools
@@ -9,17 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from passglm_workers.errors import InputError
 from passglm_workers.expressions import tree
 from passglm_workers.expressions.tree import Day, Literal, Name, Node, Operation
-from passglm_workers.reading.columns import Batch, dictionary, numbers
+from passglm_workers.reading.columns import Batch, is_whole, numbers
+from passglm_workers.reading.labels import as_labels, text_labels
 from passglm_workers.runtime import Array, kernel
 
 #: The level of the rows that pool() gathers.
 OTHER = "(other)"
-_LARGEST_WHOLE = 2.0**53
+_LARGEST_WHOLE, _LONG = 2.0**53, pa.decimal256(76, 0)
 
 
 def literals_of(node: Operation) -> tuple[Literal, ...]:
@@ -35,7 +36,11 @@ def numbers_of(node: Node, batch: Batch) -> Any:
     if not isinstance(node, Operation):
         return np.float64(node)
     symbol = node.symbol
-    if symbol in ("fill", "isnull", "in", *tree.TIME_PARTS) or literals_of(node):
+    if symbol == "fill":
+        return np.nan_to_num(
+            numbers_of(node.operands[0], batch), nan=node.arguments[0][1], posinf=np.inf, neginf=-np.inf
+        )
+    if symbol in ("isnull", "in", *tree.TIME_PARTS) or literals_of(node):
         return _floats(array_of(node, batch))
     if symbol == "success":  # of a text response's two labels. A third is undefined.
         labels = array_of(node.operands[0], batch)
@@ -76,26 +81,8 @@ def array_of(node: Node, batch: Batch) -> pa.Array:
     return pa.array(_column(node, batch))
 
 
-def as_labels(array: pa.Array) -> pa.Array:
-    """A time becomes text, to the second, whatever unit a file stores. Midnight is its date."""
-    if not types.is_temporal(_stored_type(array)):
-        return array.cast(pa.float64()) if types.is_float16(array.type) else array
-    encoded = dictionary(array)
-    times = encoded.dictionary
-    times = times.cast(pa.timestamp("s", times.type.tz), safe=False) if types.is_timestamp(times.type) else times
-    labels = [label and label.removesuffix(" 00:00:00") for label in times.cast(pa.string()).to_pylist()]
-    return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(labels, pa.string()))
-
-
-def text_labels(array: pa.Array) -> pa.DictionaryArray:
-    encoded = dictionary(as_labels(array))
-    return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast(pa.large_string()))
-
-
 def compare(array: pa.Array, symbol: str, literals: tuple[Literal, ...]) -> pa.Array:
     """In the column's own type, so that 0.1 is a float32's 0.1 and a long integer keeps its digits."""
-    import pyarrow.compute as pc
-
     if types.is_dictionary(array.type):
         return compare(array.dictionary, symbol, literals).take(array.indices)
     if types.is_null(array.type):
@@ -127,6 +114,8 @@ def _in_one_type(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[pa.Arr
         limits = np.iinfo(array.type.to_pandas_dtype())
         if all(isinstance(each, int) and limits.min <= each <= limits.max for each in literals):
             return array, pa.array(list(map(int, literals)), array.type)
+    if is_whole(array.type) and all(isinstance(each, int) for each in literals):
+        return array.cast(_LONG), pa.array(list(map(int, literals)), _LONG)
     if types.is_decimal(array.type):  # by way of its digits, or 0.3 could become 0.30000000000000004
         array = array.cast(pa.string())
     common = pa.float32() if types.is_float32(array.type) else pa.float64()
@@ -135,8 +124,6 @@ def _in_one_type(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[pa.Arr
 
 def _days_as_in(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[Literal, ...]:
     """Dates in any other spelling would not sort as dates do."""
-    import pyarrow.compute as pc
-
     numeric = types.is_integer(array.type) or types.is_floating(array.type)
     values = array.filter(pc.invert(_is_null(array)))
     if numeric:
@@ -174,8 +161,11 @@ def _is_null(array: pa.Array) -> pa.Array:
 
 
 def _fill(array: pa.Array, value: Literal) -> pa.Array:
+    if isinstance(value, int) and is_whole(_stored_type(array)):  # a long integer keeps its digits
+        is_short = types.is_signed_integer(_stored_type(array)) and abs(value) < 2**63
+        return _plain(array).cast(pa.int64() if is_short else _LONG).fill_null(int(value))
     if not isinstance(value, str):
-        floats = _floats(array)
+        floats = _floats(as_labels(array))
         return pa.array(np.where(np.isnan(floats), value, floats))
     encoded = text_labels(array.cast(pa.string()) if types.is_null(array.type) else array)
     labels = pa.concat_arrays([encoded.dictionary.fill_null(value), pa.array([value], pa.large_string())])
@@ -183,8 +173,6 @@ def _fill(array: pa.Array, value: Literal) -> pa.Array:
 
 
 def _pool(array: pa.Array, kept: tuple[str, ...]) -> pa.Array:
-    import pyarrow.compute as pc
-
     encoded, labels = text_labels(array), pa.array([*kept, OTHER], pa.large_string())
     return pa.DictionaryArray.from_arrays(
         pc.index_in(encoded.dictionary, labels).fill_null(len(kept)).take(encoded.indices), labels
@@ -192,8 +180,6 @@ def _pool(array: pa.Array, kept: tuple[str, ...]) -> pa.Array:
 
 
 def _time_part(array: pa.Array, node: Operation) -> pa.Array:
-    import pyarrow.compute as pc
-
     if node.symbol == "hour" and types.is_date(_stored_type(array)):
         raise InputError(f"{node.text!r} needs a timestamp, and the column holds dates. Leave the term out.")
     return array if types.is_null(array.type) else getattr(pc, tree.TIME_PARTS[node.symbol])(_plain(array))

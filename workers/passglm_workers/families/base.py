@@ -116,6 +116,11 @@ class Family(ABC):
         return self.parameter is not None and not self.parameter.shapes_loss
 
     @property
+    def is_rising(self) -> bool:
+        """The mean rises with the predictor, as it does not under an inverse link."""
+        return self.predictor(0.6) > self.predictor(0.4)
+
+    @property
     def can_separate(self) -> bool:
         """A response can lie at an end of the range, which a predictor reaches only at infinity."""
         return self.lowest == 0

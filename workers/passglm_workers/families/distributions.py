@@ -10,6 +10,7 @@ from passglm_workers.elementary import exp, log, log1p
 from passglm_workers.families import links
 from passglm_workers.families.base import Constant, Family, Parameter
 from passglm_workers.families.links import (
+    HALF_LOG_TWO_PI,
     IDENTITY,
     INVERSE,
     INVERSE_SQUARED,
@@ -25,7 +26,6 @@ from passglm_workers.runtime import Array, kernel
 
 # Stands in for 0 in 0 * log(0), and is the least response of a family that needs positive ones.
 _TINY = 1e-300
-_HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 # Huber's threshold, in units of the scale.
 _THRESHOLD = 1.345
 _TABULATED_COUNTS = 2_048
@@ -213,7 +213,7 @@ class Gamma(_LogMean):
         return 1 + log(y)
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -log(y) - _HALF_LOG_TWO_PI
+        return -log(y) - HALF_LOG_TWO_PI
 
     def normalizer(self, precision: Array) -> Array:
         return 0.5 * log(precision) - _stirling(precision)
@@ -231,7 +231,7 @@ class InverseGaussian(Tweedie):
     has_likelihood = True
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -1.5 * log(y) - _HALF_LOG_TWO_PI
+        return -1.5 * log(y) - HALF_LOG_TWO_PI
 
     def quantile(self, chance: Array, mean: Array, precision: Any, weight: Array) -> Array:
         return _stats().invgauss.ppf(chance, mean / precision, scale=precision)
@@ -274,7 +274,7 @@ class Gaussian(_Residual):
         return 0 * xi + 1
 
     def log_constant(self, y: Array, weight: Array) -> Any:
-        return -_HALF_LOG_TWO_PI
+        return -HALF_LOG_TWO_PI
 
     def unit(self, eta: Any) -> Any:
         return np.inf if self.quadratic else self.link.unit(eta)
@@ -391,4 +391,4 @@ def _stirling(x: Any) -> Any:
     """What Stirling's formula leaves out of log Gamma(x). For large x the difference would be all rounding."""
     inverse_square = 1 / np.maximum(x, 1) ** 2
     series = (1 / 12 - inverse_square * (1 / 360 - inverse_square * (1 / 1260 - inverse_square / 1680))) / x
-    return np.where(x > 20, series, special.gammaln(x) - (x - 0.5) * log(x) + x - _HALF_LOG_TWO_PI)
+    return np.where(x > 20, series, special.gammaln(x) - (x - 0.5) * log(x) + x - HALF_LOG_TWO_PI)

@@ -11,7 +11,7 @@ from scipy import special
 
 from passglm_workers.elementary import exp, log, log1p
 
-_HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
+HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 # exp stays finite up to here, with room to square it and sum it over a lake.
 LARGEST_LOG = 300.0
 
@@ -100,7 +100,7 @@ class Probit(Link):
 
     def slopes(self, eta: Any, xi: Any) -> tuple[Any, Any]:
         odds = exp(-np.abs(xi))
-        first = exp(np.abs(xi) - 0.5 * eta**2 - _HALF_LOG_TWO_PI) * (1 + odds) ** 2
+        first = exp(np.abs(xi) - 0.5 * eta**2 - HALF_LOG_TWO_PI) * (1 + odds) ** 2
         return first, first * (first * np.copysign((1 - odds) / (1 + odds), eta) - eta)
 
     def predictor(self, xi: Any) -> Any:

@@ -59,7 +59,7 @@ class LevelExpansion(Expansion):
         nodes, room = TIERS[self._spots.tier.max()] * needs_curves(design.family), len(encoder.levels)
         self._sums = LevelSums.zero(encoder.levels, room, nodes, guide.layout.width)
 
-    def _terms(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
+    def _visit(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
         family, spots, weight = self._guide.family, self._spots.take(rows.level), rows.weight
         eta += spots.centre
         terms = Smoothed(family, rows.response, eta, family.baseline(rows.response), spots)

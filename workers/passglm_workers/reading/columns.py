@@ -1,7 +1,7 @@
 """The kinds of column that a model can use, and their values as numpy sees them."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -28,6 +28,11 @@ class Kind(StrEnum):
 NUMERIC = (Kind.BOOLEAN, Kind.INTEGER, Kind.REAL)
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+_PLAIN_TYPES = {
+    pa.string_view().id: pa.large_string(),
+    pa.binary_view().id: pa.large_binary(),
+    pa.bool_().id: pa.int8(),
+}
 _DTYPES = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in "bhiqBHIQfd"}
 
 
@@ -53,13 +58,29 @@ class Column:
         found = re.search(r"tz=([^\]]+)", self.type_name)
         return found[1] if found else None
 
+    def has_zone_of(self, other: "Column") -> bool:
+        return self.zone == other.zone or {self.zone, other.zone} <= {None, "UTC", "+00:00", "Etc/UTC"}
+
+
+def is_whole(arrow_type: pa.DataType) -> bool:
+    """Warehouses export their integers as decimals."""
+    return types.is_integer(arrow_type) or (types.is_decimal(arrow_type) and arrow_type.scale == 0)
+
+
+def conformed(batch: pa.RecordBatch, columns: Mapping[str, Column]) -> pa.RecordBatch:
+    """Without views, which Arrow can neither filter nor look up, or booleans where other files have numbers."""
+    for number, field in enumerate(batch.schema):
+        if field.type.id in _PLAIN_TYPES and field.name in columns and columns[field.name].kind is not Kind.BOOLEAN:
+            batch = batch.set_column(number, field.name, batch.column(number).cast(_PLAIN_TYPES[field.type.id]))
+    return batch
+
 
 def _kind(arrow_type: pa.DataType) -> Kind:
     if types.is_null(arrow_type):
         return Kind.EMPTY
     if types.is_boolean(arrow_type):
         return Kind.BOOLEAN
-    if types.is_integer(arrow_type):
+    if is_whole(arrow_type):
         return Kind.INTEGER
     if types.is_floating(arrow_type) or types.is_decimal(arrow_type):
         return Kind.REAL

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from passglm_workers.reading.columns import Column
+from passglm_workers.reading.columns import Column, conformed
 from passglm_workers.reading.files import REQUESTS, File, opened, read_metadata, requests, schema_of
 from passglm_workers.reading.stores import Outage, Patience, is_remote
 from passglm_workers.runtime import Array
@@ -104,7 +104,8 @@ def _read_ahead(streams: Iterable[Iterator[Part]]) -> Iterator[list[Part]]:
 def read_batches(piece: Piece, columns: Mapping[str, Column], batch_rows: int) -> Iterator[pa.RecordBatch]:
     """After an outage, the file is opened again and the batches that were given already are passed over."""
     if not isinstance(piece.source, File):
-        yield from piece.source.select(list(columns)).slice(0, piece.rows).combine_chunks().to_batches(batch_rows)
+        table = piece.source.select(list(columns)).slice(0, piece.rows).combine_chunks()
+        yield from (conformed(batch, columns) for batch in table.to_batches(batch_rows))
         return
     given, patience = 0, None
     while True:
@@ -137,9 +138,9 @@ def _file_batches(piece: Piece, file: File, columns: Mapping[str, Column], batch
             page_checksum_verification=True,
             **_buffering(file, metadata, piece.row_groups, numbers),
         )
-        batches = _decoded(reader, piece.row_groups, numbers, min(batch_rows, left))
+        batches = _decoded(reader, piece.row_groups, numbers, batch_rows if live else min(batch_rows, left))
         for batch in _kept(batches, np.concatenate([live[group] for group in piece.row_groups])) if live else batches:
-            batch = batch.rename_columns(list(wanted)) if wanted else batch.select([])
+            batch = conformed(batch.rename_columns(list(wanted)), columns) if wanted else batch.select([])
             for name, value in constants.items():
                 batch = batch.append_column(name, constant(value, len(batch)))
             yield batch if len(batch) <= left else batch.slice(0, left)

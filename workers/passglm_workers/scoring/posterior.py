@@ -101,13 +101,11 @@ class Prediction:
         if not draws.size:
             return np.empty(0, np.intp), np.empty((3, 0))
         chosen = np.flatnonzero(rows.times_and_norms(1.0 * skewed, 1.0 * skewed)[1])
-        # Equal rows are common, and a random projection tells them apart.
-        keys = rows.times(np.random.default_rng(0).normal(size=len(skewed))) + self.link_mean
-        _, first, copy_of = np.unique(keys[chosen], return_index=True, return_inverse=True)
+        first, copy_of = rows.distinct(chosen, len(skewed), self.link_mean, np.random.default_rng(0))
         found, step = np.empty((3, len(first))), max(_TILE_VALUES // draws.shape[1], 1)
         ranks = np.round((0.5 + np.array([-1, 1]) * self.level / 2) * (draws.shape[1] - 1)).astype(int)
         for start in range(0, len(first), step):
-            own = chosen[first[start : start + step]]
+            own = first[start : start + step]
             eta = _times(rows.take(own), draws) + rows.offset[own, None]
             if self.posterior.levels:  # a level's effect widens the draws, or takes back part of them
                 eta -= eta.mean(1, keepdims=True)
@@ -159,8 +157,7 @@ class Prediction:
         return self.posterior.family.mean(self._rising(self.link_bounds))
 
     def _rising(self, link_bounds: Array) -> Array:
-        family = self.posterior.family
-        return link_bounds if family.predictor(0.6) > family.predictor(0.4) else link_bounds[::-1]
+        return link_bounds if self.posterior.family.is_rising else link_bounds[::-1]
 
     @property
     def observation_bounds(self) -> Array:

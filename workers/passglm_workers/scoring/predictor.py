@@ -13,7 +13,7 @@ from passglm_workers.design.encoding import Encoder, batch_rows
 from passglm_workers.design.layout import Cell, Design, Label, Layout
 from passglm_workers.design.numbering import places_of
 from passglm_workers.design.tokens import IGNORED
-from passglm_workers.errors import InputError, suggestion
+from passglm_workers.errors import InputError, one_line, suggestion
 from passglm_workers.expressions.values import OTHER
 from passglm_workers.reading.columns import Batch, Column
 from passglm_workers.reading.shards import Part, Shard, read_shard
@@ -140,13 +140,18 @@ def _scored(shard: Shard, predictor: Predictor, output: Output) -> Iterator[pa.R
     encoder = KnownLevels(predictor)
     columns = {name: replace(column, categorical=False) for name, (column, _) in output.kept.items()}
     for arrow, parts in read_shard(shard, columns | predictor.design.columns, batch_rows(predictor.design)):
-        kept = {name: _plain(arrow[name], kind) for name, (_, kind) in output.kept.items()}
+        kept = {name: _plain(name, arrow[name], kind) for name, (_, kind) in output.kept.items()}
         yield pa.record_batch(kept | as_arrays(predictor.outputs(arrow, encoder, parts)))
 
 
-def _plain(array: pa.Array, kind: pa.DataType | None) -> pa.Array:
+def _plain(name: str, array: pa.Array, kind: pa.DataType | None) -> pa.Array:
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    return array if kind is None else array.cast(kind)
+    try:
+        return array if kind is None else array.cast(kind)
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"The files differ in the type of {name!r}, and no type holds all: {one_line(error)}."
+        ) from None
 
 
 def _created(path: str, endpoint: str | None) -> pa.NativeFile:

@@ -13,8 +13,8 @@ from passglm_workers.design.layout import Design
 from passglm_workers.design.rows import Rows
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.expressions.values import text_labels
 from passglm_workers.reading.columns import Batch, Column, numbers
+from passglm_workers.reading.labels import text_labels
 from passglm_workers.reading.shards import Shard, read_shard
 from passglm_workers.runtime import Array, kernel, numerics
 from passglm_workers.scoring.posterior import Prediction

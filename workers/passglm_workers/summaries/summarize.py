@@ -38,14 +38,14 @@ class Guide:
     #: Leverage along these directions, which no single column shows, counts too.
     focus: tuple[Array, ...]
     quota: Quota
-    #: Of the products of dense columns. Their sums are always in float64.
+    #: Of the dense columns and their products. Their sums are always in float64.
     precision: type = np.float64
     levels: LevelGuide | None = None
 
 
 @numerics()
 def summarize(shard: Shard, design: Design, guide: Guide, seed: Sequence[int]) -> Summary:
-    return Expansion(design, guide, seed).read(shard, Encoder(design, guide.layout))
+    return Expansion(design, guide, seed).read(shard, Encoder(design, guide.layout, precision=guide.precision))
 
 
 def expand(batches: Iterable[Rows], design: Design, guide: Guide, seed: Sequence[int]) -> Summary:
@@ -93,7 +93,7 @@ class Expansion:
             outside, unit = np.flatnonzero(np.isnan(family.link.natural(eta))), family.unit(eta)
             leverage += np.nan_to_num(self._guide.quota.held_leverage * (_NEAR_THE_END * unit.mean() / unit) ** 2)
             leverage[outside], eta[outside] = 1e300, family.predictor(0.5)
-        terms = self._terms(rows, eta, leverage)
+        terms = self._visit(rows, eta, leverage)
         score, curvature = terms.score * rows.weight, terms.curvature * rows.weight
         quota = self._guide.quota.times(read / len(rows))
         held = self._keep_witnesses(rows, terms, (leverage, score, curvature), outside, quota)
@@ -103,13 +103,14 @@ class Expansion:
             weight = weight.copy()
             weight[skipped] = score[skipped] = curvature[skipped] = 0
         self._loss += float(np.dot(terms.loss, weight))
-        rows.add_products(score, curvature, self._score, self._half_curvature, precision=self._guide.precision)
+        rows.add_products(score, curvature, self._score, self._half_curvature)
         further = self._further.plus(replace(rows, weight=weight), terms, skipped)
         self._further = replace(further, outside=further.outside + len(skipped) - len(held))
         if further.information is not None:
-            rows.add_half_gram(terms.information * weight, further.information, precision=self._guide.precision)
+            rows.add_half_gram(terms.information * weight, further.information)
 
-    def _terms(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
+    def _visit(self, rows: Rows, eta: Array, leverage: Array) -> Terms:
+        """The rows' terms. A subclass may add sums of its own here, and change both vectors in place."""
         return Terms(self._guide.family, rows.response, eta, self._guide.family.baseline(rows.response))
 
     def _keep_witnesses(
@@ -128,7 +129,9 @@ class Expansion:
         chances = np.concatenate([np.ones(len(held)), probability])
         centres = np.where(np.isin(kept, outside), np.nan, terms.eta[kept]) if len(outside) else terms.eta[kept]
         held = held[: len(held) * self.holds_rows]
-        self._witnesses.append(Witnesses(rows.take(kept), chances, centres, np.arange(len(kept)) < len(held)))
+        taken = rows.take(kept)
+        taken = replace(taken, dense=taken.dense.astype(float, copy=False))
+        self._witnesses.append(Witnesses(taken, chances, centres, np.arange(len(kept)) < len(held)))
         return held
 
     def _predictor_and_leverage(self, rows: Rows) -> tuple[Array, Array]:
