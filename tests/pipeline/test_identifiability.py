@@ -59,6 +59,12 @@ def test_a_level_with_no_events_is_separated(frame, witnesses, family, level):
     assert_mixed(passglm.fit("y ~ a + b + g", frame, family=family, witnesses=witnesses))
 
 
+@pytest.mark.parametrize("seed", range(1, 8))
+def test_the_witnesses_noise_does_not_hide_a_separated_reference(frame, seed):
+    frame.loc[frame["g"] == "b", "y"] = 0
+    assert "Separation" in refusal(frame, family="poisson", prior="flat", witnesses=3_000, seed=seed)
+
+
 def test_complete_separation(frame, witnesses):
     frame["y"] = frame["a"] > 0.3
     message = refusal(frame, "y ~ a + b", prior="flat", witnesses=witnesses)

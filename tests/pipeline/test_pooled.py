@@ -120,6 +120,25 @@ def test_terms_that_emcee_cannot_tell_apart_take_this_route():
     assert abs(fit.coefficients["mean"]["x"] - 0.6) < 3 * fit.coefficients["sd"]["x"]
 
 
+def test_the_scales_of_rival_terms_and_of_two_levels_mix_at_once(rng):
+    frame = pd.DataFrame(
+        {"s": rng.integers(700, size=9_000), "year": rng.integers(2_015, 2_025, 9_000), "flag": [0, 1] * 4_500}
+    )
+    frame["y"] = rng.normal(rng.normal(size=700)[frame["s"]] + frame["flag"])
+    fit = passglm.fit("y ~ year + (1 + year || s) + (1 | flag)", frame, family="gaussian")
+    assert fit.to_dict()["sampler"]["draws"] <= 8_000
+    draws = fit.draws_frame()
+    assert np.hypot(draws["sd(s)"], 2_020 * draws["sd(year|s)"]).mean() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("terms", ["(1 | a)", "(1 | a) + (1 | b)"])
+def test_rare_events_are_not_overpredicted(terms, rng):
+    frame = pd.DataFrame({"a": rng.integers(1_000, size=10_000), "b": rng.integers(150, size=10_000)})
+    frame["y"] = rng.poisson(np.exp(rng.normal(-3, 1.3, 1_000)[frame["a"]]))
+    fit = passglm.fit(f"y ~ {terms}", frame, family="poisson", draws=1)
+    assert fit.predict(frame)["mean"].sum() == pytest.approx(frame["y"].sum(), rel=0.015)
+
+
 def test_a_job_is_stored_evaluated_and_explained(tmp_path, sparse_route):
     frame = shops("poisson").assign(shop=lambda rows: "s" + rows["shop"].astype(str))
     write(frame, tmp_path / "lake" / "rows.parquet", row_group_size=1_000)

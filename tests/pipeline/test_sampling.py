@@ -66,7 +66,7 @@ def test_the_move_leaves_a_skewed_target_invariant(rng):
 
 
 def test_walkers_that_never_mix_fail_the_job(rng, monkeypatch):
-    monkeypatch.setattr("passglm.sampling.sampler._MAX_DOUBLINGS", 1)
+    monkeypatch.setattr("passglm.sampling.sampler.MAX_DOUBLINGS", 1)
     with pytest.raises(passglm.ConvergenceError, match="did not mix"):
         sampled(lambda z: (np.zeros(len(z)), np.zeros_like(z)), 100, rng)
 

@@ -47,11 +47,14 @@ def posed(job: Job) -> Posed:
 def _refuse_separated_levels(model: Posed, job: Job) -> None:
     """It would take many passes to show that they have no mode."""
     (census, coding, prior), family = model, job.design.family
-    responses, rows = coding.basis.T @ census.responses, coding.basis.T @ census.tally.sums
-    at_an_end = (responses == family.lowest * rows) | (responses == family.highest * rows)
-    flat = prior.proper.power(2).sum(0) == 0
-    if names := [coding.names[k] for k in np.flatnonzero(coding.indicator & flat & at_an_end & (rows > 0))]:
+    rows, flat, layout = census.tally.sums, prior.proper.power(2).sum(0) == 0, census.layout
+    at_an_end = (census.responses == family.lowest * rows) | (census.responses == family.highest * rows)
+    # A reference level has no coefficient, and runs off with the intercept and all the others.
+    is_free = np.where(np.diff(coding.basis.indptr), abs(coding.basis) @ ~flat == 0, flat[: coding.fixed].all())
+    is_level = (layout.block_of >= job.design.valued_blocks) & (rows > 0)
+    cells = [layout.cells[column - layout.dense] for column in np.flatnonzero(is_level & is_free & at_an_end)]
+    if names := list(map(job.design.cell_name, cells)):
         raise InputError(
-            f"Separation: {job.design.response_text!r} is the same in every row of {listed(names)}, so under a flat "
+            f"Separation: {job.design.response_text!r} is the same in every row with {listed(names)}, so under a flat "
             "prior there is no finite estimate. Use the default prior."
         )

@@ -42,7 +42,7 @@ class Chain:
     """The crews of walkers run side by side, and each walker keeps `kept` draws of the levels."""
 
     def __init__(self, crews: Sequence[Walkers], surrogate: Surrogate, local: Executor, kept: int) -> None:
-        local.map(Walkers.tune, [(crew, surrogate) for crew in crews])
+        local.map(Walkers.enter, [(crew, surrogate) for crew in crews])
         self._crews, self._local, self._count, self._sweeps = crews, local, kept, 0
         self._origin = crews[0].stacked(crews[0].means).mean(0)  # or the powers could cancel
         walkers, width = len(crews[0].scales), len(self._origin)

@@ -11,6 +11,7 @@ from passglm.reducer.errors import collinearity, overdispersion
 from passglm.results.assemble import assemble
 from passglm.results.estimate import Estimate
 from passglm.results.fit import Fit
+from passglm.sampling.diagnostics import STATISTICS
 from passglm.sampling.sampler import LOOSELY_MIXED, WALKERS, described, require_room_for_draws, until_mixed
 from passglm_workers.design.layout import NARROW_COEFFICIENTS
 from passglm_workers.errors import InputError
@@ -37,12 +38,17 @@ def fit_pooled(job: Job) -> Fit:
         values[:, :, :fixed] = values[:, :, :fixed] @ to_user.T
         return values
 
+    def moments() -> Moments:
+        found = chain.moments()
+        found.cumulants[1, fixed : len(coding)] += surrogate.skewness * found.sd[fixed : len(coding)] ** 3
+        return found
+
     def statistics_of(values: Array) -> Array:
-        levels = _statistics(chain.moments(), values.shape[1] * WALKERS)[:, fixed : len(coding)]
+        levels = _statistics(moments(), values.shape[1] * WALKERS)[:, fixed : len(coding)]
         return np.hstack([described(values, job.local), levels])
 
     names = [*coding.names[:fixed], *parameters, *coding.names[fixed:]]
-    draws, found = until_mixed(draw, statistics_of, options.draws, names, LOOSELY_MIXED), chain.moments()
+    draws, found = until_mixed(draw, statistics_of, options.draws, names, LOOSELY_MIXED), moments()
     own, further = draws.values[:, :, :fixed].reshape(-1, fixed), surrogate.further
     loss, noise = surrogate.loss, found.mean[-1]
     if family.quadratic:
@@ -68,7 +74,9 @@ def _statistics(found: Moments, count: int) -> Array:
     variance, third, fourth = found.cumulants
     bounds = found.mean + found.sd * standard_quantiles(0.9, third / variance**1.5, fourth / variance**2)
     doubt = found.doubt / variance
-    return np.vstack([found.mean, found.sd, bounds, 1 / np.maximum(doubt, 1 / count), np.sqrt(1 + WALKERS * doubt)])
+    known = {"mean": found.mean, "sd": found.sd, "q05": bounds[0], "q95": bounds[1]}
+    known |= {"ess": 1 / np.maximum(doubt, 1 / count), "rhat": np.sqrt(1 + WALKERS * doubt)}
+    return np.array([known[name] for name in STATISTICS])
 
 
 def _require_supported(model: Posed, job: Job) -> None:

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from passglm.pooled.scales import Rivals
 from passglm_workers.elementary import log
 from passglm_workers.runtime import Array
+
+# The mean squared correlation of two terms' columns, past which their scales also move together.
+_RIVALRY = 0.7
 
 
 class Forest:
@@ -17,7 +21,7 @@ class Forest:
     """
 
     def __init__(self, term: int, span: slice, diagonal: Array) -> None:
-        self.terms, self.spans = [term], [span]
+        self.terms, self.spans, self.rivals = [term], [span], list[Rivals]()
         #: For each term: the curvature of its levels with themselves, and with their ancestors in each later term.
         self._links = [[diagonal[span]]]
         #: For each term and each later one: the ancestors, and the matrix that sums over their descendants.
@@ -32,7 +36,11 @@ class Forest:
             if np.any(links.col != ancestors[links.row]):
                 return False
             found.append((ancestors, np.bincount(links.row, links.data, len(ancestors))))
-        for links, ancestry, (ancestors, link) in zip(self._links, self._ancestry, found, strict=True):
+        for finer, links, ancestry, (ancestors, link) in zip(
+            self.terms, self._links, self._ancestry, found, strict=True
+        ):
+            if np.mean(link**2 / (links[0] * diagonal[span][ancestors] + 1e-300)) > _RIVALRY:
+                self.rivals.append(Rivals(finer, term, np.sqrt(diagonal[span].sum() / links[0].sum())))
             levels, count = np.arange(len(link)), span.stop - span.start
             summing = sparse.csr_array((np.ones(len(link)), (ancestors, levels)), (count, len(link)))
             links.append(link)

@@ -23,7 +23,7 @@ from passglm_workers.runtime import Array
 _CREWS = 2
 _MOST_PASSES = 40
 # A pass's sweeps: as many as give so many values, within these bounds. And the draws that each walker keeps of them.
-_VALUES, _SWEEPS, _KEPT = 500_000, (24, 96), 4
+_VALUES, _SWEEPS, _KEPT_DRAWS = 500_000, (24, 96), 4
 # In sd. After moves below the first, plus the second times their Monte Carlo error, one more pass is the last.
 _SETTLED, _NOISE = 0.2, 5.0
 # The terms' shared drift can hide a move that is long for a level's own rows.
@@ -32,6 +32,7 @@ _STRAIN = 5.0
 _NEAR = 0.3
 # A slope on an outlier can swing from pass to pass. So after this many, the belief goes only part of the way.
 _BOLD_PASSES, _CAUTION = 10, 0.5
+# The share of the rows whose predictor may be too uncertain for a series.
 _UNFOLLOWED = 0.1
 
 
@@ -40,8 +41,8 @@ class Passes:
         (census, coding, prior), family = model, job.design.family
         self._job, self._model, self._levels = job, model, len(coding) - coding.fixed
         tally = census.tally
-        self._level = family.predictor(tally.response_mean) - tally.offset_sum / tally.rows
-        self._position = self._level * np.isin(np.arange(len(coding)), coding.constant or ())
+        self._null_level = family.predictor(tally.response_mean) - tally.offset_sum / tally.rows
+        self._position = self._null_level * np.isin(np.arange(len(coding)), coding.constant or ())
         self._root = np.empty((census.layout.width, 0), np.float32)
         self._scales = np.array([*(each.value for each in prior.scales), response_sd(tally) if family.quadratic else 1])
         # What a unit of each coefficient adds to a typical row of its term.
@@ -57,63 +58,45 @@ class Passes:
         self.crews = [Walkers(*start, np.random.default_rng((*job.seed(Randomness.DRAWS), k))) for k in range(_CREWS)]
 
     def settled(self) -> Surrogate:
-        design, coding, last = self._job.design, self._model.coding, None
+        surrogate, last = self._read(), None
+        self._refuse_collinearity(surrogate)
+        if self._job.design.family.quadratic:
+            self._refuse_giveaway(self._sample(surrogate))
+            return surrogate
         for number in range(_MOST_PASSES):
-            surrogate = self._read()
-            if last is None:
-                self._refuse_collinearity(surrogate)
-            if not (found := self._sample(surrogate)):
-                break
-            if design.family.quadratic:
-                for name, scale, size in zip(coding.groups, self._model.prior.scales, found.scales, strict=False):
-                    refuse_giveaway(
-                        design, name, size * self._units[scale.numbers[0]] / self.crews[0].scales[:, -1].min()
-                    )
-                return surrogate
+            found = self._sample(surrogate)
             has_settled = last and self._is_near and self._is_close(found, last, surrogate)
-            del surrogate
             self._follow(found, 1 if number < _BOLD_PASSES else _CAUTION)
-            if has_settled and self._unfollowed > _UNFOLLOWED:
-                break
+            for crew in self.crews:
+                crew.leave()
+            del surrogate
+            surrogate, last = self._read(), found
             if has_settled:
-                return self._read()
-            last = found
-        if self._unfollowed > _UNFOLLOWED:
-            raise InputError(
-                f"The terms give {design.response_text!r} away: in {self._unfollowed:.0%} of the rows the linear "
-                "predictor has no close bound. Remove a term within whose levels it hardly varies, or a predictor "
-                "that separates it, or give them a narrower prior."
-            )
-        raise ConvergenceError(
-            f"The posterior had not settled after {self._job.reader.passes:.0f} passes, and "
-            f"{coding.names[self._fastest]!r} moved most. Under a flat prior that can mean separation: "
-            "use the default prior. Or look for extreme values in a predictor, and take its log."
-        )
+                self._refuse_unbounded()
+                return surrogate
+        raise self._failure(f"had not settled, and {self._model.coding.names[self._fastest]!r} moved most,")
 
     def _read(self) -> Surrogate:
         job, (census, coding, prior) = self._job, self._model
         fixed, shards = census.layout.width - self._levels, whole_group(job.lake.row_groups)
         belief = Belief(
-            job.design, census.layout, fixed, coding.basis @ self._position, self._step, self._root, self._level
+            job.design, census.layout, fixed, coding.basis @ self._position, self._step, self._root, self._null_level
         )
-        for crew in self.crews:
-            vars(crew).pop("surrogate", None)  # its memory is needed
         sums: Sums = job.reader.sum(shards, sum_pooled, lambda _: (belief,), add_pooled, None, fan_in=2)
         job.progress.show("sampling", f"{job.reader.passes:.2f} passes")
         if not self._is_near:  # the gains of a belief that is far off would lead the scales astray
             sums.pulls[:] = sums.bends[:] = 0
         null, self._unfollowed = sums.further.null, sums.unfollowed / census.tally.rows
-        self._level += float(np.clip(null.score[0] / null.curvature[0, 0], -1, 1))
+        self._null_level += float(np.clip(null.score[0] / null.curvature[0, 0], -1, 1))
         return Surrogate(sums, belief, coding, prior, self._position[: coding.fixed], self._scales)
 
-    def _sample(self, surrogate: Surrogate) -> Moments | None:
-        """None if the walkers have run off."""
+    def _sample(self, surrogate: Surrogate) -> Moments:
         with suppress(NotPositive):
-            chain = Chain(self.crews, surrogate, self._job.local, _KEPT)
+            chain = Chain(self.crews, surrogate, self._job.local, _KEPT_DRAWS)
             chain.draw(int(np.clip(_VALUES // len(self._position), *_SWEEPS)))
-            found = chain.moments()
-            return found if np.isfinite(found.root).all() else None
-        return None
+            if np.isfinite((found := chain.moments()).root).all():
+                return found
+        raise self._failure("ran off")
 
     def _is_close(self, found: Moments, last: Moments, surrogate: Surrogate) -> bool:
         """To the belief. A level may be one more sd away, and the scales, which settle last, half as far."""
@@ -136,3 +119,23 @@ class Passes:
         precision = surrogate.information / self._scales[-1] ** 2 + surrogate.fixed_precision
         if collinear_names(precision, coding):
             raise flat_collinearity_error(precision, coding)
+
+    def _refuse_giveaway(self, found: Moments) -> None:
+        (_, coding, prior), noise = self._model, self.crews[0].scales[:, -1].min()
+        for name, scale, size in zip(coding.groups, prior.scales, found.scales, strict=False):
+            refuse_giveaway(self._job.design, name, size * self._units[scale.numbers[0]] / noise)
+
+    def _refuse_unbounded(self) -> None:
+        if self._unfollowed > _UNFOLLOWED:
+            raise InputError(
+                f"The terms give {self._job.design.response_text!r} away: in {self._unfollowed:.0%} of the rows the "
+                "linear predictor has no close bound. Remove a term within whose levels it hardly varies, or a "
+                "predictor that separates it, or give them a narrower prior."
+            )
+
+    def _failure(self, what: str) -> ConvergenceError:
+        self._refuse_unbounded()
+        return ConvergenceError(
+            f"The posterior {what} after {self._job.reader.passes:.0f} passes. Look for extreme values in a predictor, "
+            "and take its log. Under a flat prior, use the default one."
+        )

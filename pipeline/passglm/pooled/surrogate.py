@@ -22,7 +22,7 @@ from passglm_workers.runtime import Array
 _MOST_GAIN = 1.5
 _ROUNDING = 1e-13
 # In sd. The series of a level that is further from its mean says nothing of its shape.
-_NEAR = 6.0
+_FAR_OFF = 6.0
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,15 @@ class Surrogate:
         self.origin, self.prior, self.loss, self.further = origin, prior, sums.loss, sums.further
         self.spans = [slice(each.numbers.start - count, each.numbers.stop - count) for each in prior.scales]
         basis, centre = coding.basis[:fixed, :count], belief.mean[fixed:]
-        variances, square = np.einsum("ij,ij->i", belief.root, belief.root, dtype=float), symmetric(sums.half)
+        variances, square = belief.variances, symmetric(sums.half)
         pairs = sums.pairs + sums.pairs.T
         # A level's skew acts on its rows, and so on its whole row and column of the curvature.
-        is_near = sums.score**2 * variances < _NEAR**2
+        is_near = sums.score**2 * variances < _FAR_OFF**2
         information = np.r_[square.diagonal(), sums.diagonal] * variances + 1e-300
-        pull, bend = np.clip((matched(sums.shapes.T[:-2]) - sums.shapes.T[-2:]) / information, -0.5, 1) * is_near
+        found = matched(sums.shapes.T[:-2])
+        pull, bend = np.clip((found[:2] - sums.shapes.T[-2:]) / information, -0.5, 1) * is_near
+        #: Of each level. The draws lack it.
+        self.skewness = (found[2] * is_near)[fixed:]
         (moves, level_moves), roots = np.split(pull * np.sqrt(variances), [fixed]), np.sqrt(1 + bend)
         scaled, scaling = sparse.diags_array(roots[:fixed]) @ basis, sparse.diags_array(roots[fixed:])
         by_gain = -sums.pulls[:, :fixed] @ basis

@@ -157,8 +157,7 @@ def separation_error(direction: Array, evidence: Evidence, coding: Coding, tally
     moves = np.abs(evidence.rows.times(coding.basis @ direction))
     still, layout = moves <= _NEGLIGIBLE * moves.max(), evidence.layout
     whole = np.setdiff1d(evidence.rows.codes, evidence.rows.codes[:, still]).tolist() if still.any() else []
-    cells = (layout.cells[column - layout.dense] for column in whole)
-    levels = [f"{design.blocks[block].name} = {':'.join(map(str, labels))}" for block, labels in cells]
+    levels = [design.cell_name(layout.cells[column - layout.dense]) for column in whole]
     where = f"every row with {listed(levels)}" if levels else "some or all rows"
     return InputError(
         f"Separation: the model can predict {design.response_text!r} perfectly for {where}, so under a flat prior "

@@ -22,6 +22,7 @@ from passglm.reducer.identifiability import (
     range_error,
     refuse_collinear_flat_columns,
     refuse_flat_parameter,
+    separates,
     separation_error,
     spanning_gram,
 )
@@ -48,6 +49,8 @@ _LEVEL_SD, _SLOPE_SD = 1.0, 5.0
 _OVERFLOWED = 1e30
 # A few heavy witnesses can pull a fit to the edge of its link's range, so it takes this many reads to believe them.
 _OUT_OF_RANGE_READS, _STEP_BACK = 4, 0.25
+# Of one row's weight. Under a flat prior, a level with a single event has far more curvature.
+_VANISHED, _MOST_TRIED = 1e-3, 8
 _ROWS_PER_COLUMN, _LEAST_ROWS = 16, 20_000
 # With more dense columns than this, single precision saves more than the test for it costs. Its errors of 1e-7 are
 # harmless while no column has a smaller 1 - R^2 on the others.
@@ -131,9 +134,9 @@ class Reducer:
         refuse_perfect_fit(mode, tally, design)
         centre = _centre_at(mode, tally, centre)
         sound = mode.point.objective.trusted & [not summary.further.outside for summary in summaries]
-        if mode.separation is not None:
-            error = separation_error(mode.separation, evidence, coding, tally, design)
-            if is_proven(mode.separation, evidence, coding):
+        if (separation := _separation(mode, tally)) is not None:
+            error = separation_error(separation, evidence, coding, tally, design)
+            if is_proven(separation, evidence, coding):
                 raise error
             return ReadAgain(list(range(len(summaries))), centre, suspicion=error)
         if mode.out_of_range:
@@ -219,6 +222,22 @@ def _projected(theta: Array, evidence: Evidence, coding: Coding) -> Array:
         rows = rows.take(np.arange(0, len(rows), 1 + len(rows) // (_ROWS_PER_COLUMN * width + _LEAST_ROWS)))
     gram = rows.gram(np.ones(len(rows)), width) if len(rows) else evidence.summaries[0].polynomial.curvature
     return Curvature(coding.project(gram), 1e-9).solve(coding.basis.T @ (gram @ padded(theta, width)))
+
+
+def _separation(mode: Mode, tally: Tally) -> Array | None:
+    """The climb's own finding. Or, since the witnesses' noise can halt a climb, a level with next to no curvature."""
+    objective, evidence = mode.point.objective, mode.point.objective.evidence
+    if mode.separation is not None or mode.prior.is_proper or not objective.family.can_separate:
+        return mode.separation
+    is_level = (evidence.layout.block_of >= len(evidence.rows.values)) & (tally.squares > 0)
+    is_flat = mode.point.information.diagonal() < _VANISHED * evidence.rows.weight.min(initial=np.inf)
+    for cell in np.flatnonzero(is_level & is_flat)[:_MOST_TRIED]:
+        step = _projected(1.0 * (np.arange(len(is_level)) == cell), evidence, objective.coding)
+        moves = evidence.rows.times(objective.coding.basis @ step)
+        for sign in (-1, 1):
+            if np.abs(moves).max(initial=0) > 0.5 and separates(sign * step, sign * moves, evidence, mode.prior):
+                return sign * step
+    return None
 
 
 def _is_well_conditioned(mode: Mode) -> bool:

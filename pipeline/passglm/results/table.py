@@ -86,8 +86,9 @@ def facts(record: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
         "Deviance": f"{record['deviance']:,.10g}"
         + "".join(f", {name} {record[key]:,.10g}" for key, name in _MEASURES.items() if record[key] is not None)
         + f", dispersion {record['dispersion']:.6g}",
-        "Accuracy": f"error_sd {'not measured' if error is None else format(error, '.3g')} "
-        f"(tolerance {record['tolerance']:g}), passes {record['passes']:.2f}",
+        "Accuracy": "error_sd "
+        + ("not measured" if error is None else f"{error:.3g} (tolerance {record['tolerance']:g})")
+        + f", passes {record['passes']:.2f}",
         **(_chains(record["chains"]) if record["chains"] else {}),
         **(_approximation(record["approximation"]) if "approximation" in record else {}),
         "Sampler": f"{sampler['draws']:,} draws from {sampler['walkers']} walkers, "

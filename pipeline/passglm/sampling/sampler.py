@@ -114,7 +114,7 @@ def until_mixed(
             break
         if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
             values, thin = values[:, 1::2], 2 * thin
-        is_near = _SPARE * shortfall < 2 and thin == 1 and not doublings
+        is_near = 1 < _SPARE * shortfall < 2 and thin == 1 and not doublings
         more = 2 * math.ceil((_SPARE * shortfall - 1) * values.shape[1] / 2) if is_near else values.shape[1]
         values = np.concatenate([values, draw(more, thin)], axis=1)
     worst = int(rhat.argmax())

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import linalg
 from scipy.sparse.linalg import spsolve
 
 from passglm.model.coding import Coding, build_coding
@@ -161,10 +162,13 @@ class Restored:
         own = np.column_stack([self.draws[:, : coding.fixed].mean(0), self._arrays["coefficient_root"]])
         own = np.linalg.solve(coding.to_user[: coding.fixed, : coding.fixed].toarray(), own)
         both = coding.basis @ np.vstack([own, np.column_stack([self.level_cumulants[0], root])])
-        unseen = np.array([normal_scores(root.shape[1], 1 + k) for k in range(len(coding.groups))])
-        unseen *= np.sqrt(np.mean(scales[: len(unseen)] ** 2, axis=1) / np.square(unseen).sum(1))[:, None]
-        mean = np.r_[both[:, 0], np.zeros(len(unseen)), np.nan]
-        return self._gaussian(mean, np.vstack([both[:, 1:], unseen, np.zeros(root.shape[1])]))
+        (layout, _), unseen = self._coded, np.sqrt(np.mean(scales[: len(coding.groups)] ** 2, axis=1))
+        mean = np.r_[both[:, 0], 0 * unseen, np.nan]  # the last is for the unseen levels of factors
+        shapes = np.zeros((2, len(mean)))
+        shapes[:, : len(both)] = (coding.basis[:, coding.fixed :] @ self.level_cumulants[2:].T).T
+        shapes[:, :-1] *= layout.block_of >= self.model.design.valued_blocks  # a slope's would need powers of its x
+        root = linalg.block_diag(both[:, 1:], np.diag(unseen), np.empty((1, 0)))
+        return replace(self._gaussian(mean, root), shapes=shapes)
 
     @cached_property
     def level_cumulants(self) -> Array:

@@ -116,6 +116,9 @@ class Design:
     def guessed_width(self) -> int:
         return 1 + len(self.numerics) + _GUESSED_LEVELS * len(self.blocks)
 
+    def cell_name(self, cell: Cell) -> str:
+        return f"{self.blocks[cell[0]].name} = {':'.join(map(str, cell[1]))}"
+
     def too_many_levels(self, block: Block, count: int, columns: int) -> TooManyLevels:
         advice = "pool() its levels, or make it a group effect; if it holds numbers, store it as a numeric column"
         if block.is_listed:

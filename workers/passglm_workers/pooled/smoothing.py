@@ -23,6 +23,8 @@ FOLLOWED = 4.0
 _TILE_VALUES, _TELLING = 1 << 16, 2.0
 # Smaller terms change no variance by a thousandth.
 _NEGLIGIBLE = 0.01
+# A series is trusted for a score, a curvature and a skewness up to these.
+_MOST = np.array([[0.5], [0.5], [1]])
 # By the number of nodes. Whole steps would swing.
 _MATCHING_STEPS, _DAMPING = {9: 5, 41: 12}, 0.7
 
@@ -46,8 +48,8 @@ class Series:
         variance, correlations = np.empty(len(rows)), np.empty(rows.codes.shape)
         _spreads(rows.dense, rows.codes, rows.values, rows.token_counts, rows.tokens, root, sd, variance, correlations)
         # Noise in the root must not leave a large count less certain than it is by itself.
-        own = rows.weight * family.information(eta)
-        variance = np.where(own > _TELLING, np.minimum(variance, 1 / own), variance)
+        information = rows.weight * family.information(eta)
+        variance = np.where(information > _TELLING, np.minimum(variance, 1 / information), variance)
         found, sd = np.zeros((4 + len(ORDERS), len(rows))), np.sqrt(variance)
         tiers = np.searchsorted(_LIMITS, sd)
         for tier, count in enumerate(_NODES):
@@ -70,25 +72,28 @@ def _expanded(family: Family, response: Array, weight: Array, eta: Array, sd: Ar
     if count == _NODES[0]:
         means = hermite[:count] * shares @ curvature * weight
         found[4:6] = -sd * sd * means[1:]
-        found[2:4] = matched(found[4:])
+        found[2:4] = matched(found[4:])[:2]
         found[:2] = [shares @ score * weight, means[0]] + found[2:4] / (np.array([sd, sd * sd]) + 1e-300)
         return found
     # A curvature's peak can lie between the nodes, so the terms come from the score.
     found[4:] = hermite[2:-1] * shares @ score * (weight * sd)
-    found[2:4] = matched(found[4:])
+    found[2:4] = matched(found[4:])[:2]
     below, above = score[[count // 2 - 1, count // 2 + 1]] * (weight * sd)
     start = np.array([(below + above) / 2, (below - above) / (2 * nodes[count // 2 + 1])])
     loss = family.loss(response, there)
-    found[:2] = _matched(weight * (loss[count // 2] - loss), start, count) / [sd, sd * sd]
+    found[:2] = _matched(weight * (loss[count // 2] - loss), start, count)[:2] / [sd, sd * sd]
     return found
 
 
 def matched(terms: Array) -> Array:
-    """The score and the curvature that change a standard Gaussian's mean and variance as these Hermite terms do."""
-    found, chosen = np.zeros((2, terms.shape[1])), np.flatnonzero(np.abs(terms[:2]).max(0) > _NEGLIGIBLE)
+    """The score and the curvature that change a standard Gaussian's mean and variance as these Hermite terms do.
+
+    Then the skewness that is left.
+    """
+    found, chosen = np.zeros((3, terms.shape[1])), np.flatnonzero(np.abs(terms[:2]).max(0) > _NEGLIGIBLE)
     series = _rule(_NODES[1])[2][ORDERS].T / special.factorial(ORDERS)
-    found[:, chosen] = np.clip(_matched(series @ terms[:, chosen], found[:, chosen], _NODES[1]), -0.5, 0.5)
-    return found
+    found[:, chosen] = _matched(series @ terms[:, chosen], found[:2, chosen], _NODES[1])
+    return np.clip(found, -_MOST, _MOST)
 
 
 def _matched(likelihood: Array, start: Array, count: int) -> Array:
@@ -98,10 +103,10 @@ def _matched(likelihood: Array, start: Array, count: int) -> Array:
     for _ in range(_MATCHING_STEPS[count]):
         # A series, or a belief that is stale, could leave no Gaussian at all in the tails.
         logs = np.clip(likelihood - pull * x + bend * x * x / 2, -200, np.maximum(x * x, 2) / 2)
-        total, first, second = shares * nodes ** np.arange(3)[:, None] @ exp(logs)
+        total, first, second, third = shares * nodes ** np.arange(4)[:, None] @ exp(logs)
         mean, variance = first / total, np.clip(second / total - (first / total) ** 2, 0.5, 2)
         pull, bend = pull + _DAMPING * np.clip(mean / variance, -0.5, 0.5), bend + _DAMPING * (1 / variance - 1)
-    return np.array([pull, bend])
+    return np.array([pull, bend, third / total - 3 * mean])
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from passglm_workers.caching import cached_property
 from passglm_workers.chains.steps import implicit_moves
 from passglm_workers.design.encoding import Encoder
 from passglm_workers.design.layout import Design, Layout
@@ -40,7 +41,11 @@ class Belief:
     #: Columns by draws, in single precision. Times its transpose it is the covariance.
     root: Array
     #: The intercept of the null model.
-    level: float
+    null_level: float
+
+    @cached_property
+    def variances(self) -> Array:
+        return np.einsum("ij,ij->i", self.root, self.root, dtype=float)
 
 
 @dataclass
@@ -70,7 +75,7 @@ class Sums:
         width, fixed, levels = belief.layout.width, belief.fixed, belief.layout.width - belief.fixed
         return cls(
             loss=0.0,
-            further=Further.zero(belief.design.family, belief.level, 0),
+            further=Further.zero(belief.design.family, belief.null_level, 0),
             score=np.zeros(width),
             half=np.zeros((fixed, fixed)),
             cross=np.zeros((levels, fixed)),
@@ -90,7 +95,7 @@ def sum_pooled(shard: Shard, belief: Belief) -> Sums:
     is_pooled = np.array([block.pooled for block in design.blocks[: design.coded_blocks]])
     count, valued = int(is_pooled.sum()), is_pooled[: design.valued_blocks]
     sums = Sums.zero(belief, count)
-    sd, waiting = np.sqrt(np.einsum("ij,ij->i", belief.root, belief.root, dtype=float)), [sums.pairs]
+    sd, waiting = np.sqrt(belief.variances), [sums.pairs]
     for rows in map(encoder.encode, encoder.usable_batches(shard)):
         terms = Terms(family, rows.response, rows.times(belief.mean) + rows.offset, family.baseline(rows.response))
         sums.loss += float(np.dot(rows.weight, terms.loss))
@@ -131,9 +136,9 @@ def _detours(rows: Rows, terms: Terms, move: Array | None) -> Array:
     detours = np.zeros(len(rows))
     if terms.family.link.is_natural and not terms.family.quadratic:
         reach = np.full(len(rows), np.inf) if move is None else np.abs(rows.times(move))
-        gains = rows.weight * (1 if move is None else reach**2)
-        far = np.flatnonzero(np.minimum(gains * np.abs(terms.score), reach) > _NO_DETOUR)
-        moves = implicit_moves(terms.family, rows.response[far], terms.eta[far], gains[far])
+        steps = rows.weight * (1 if move is None else reach**2)
+        far = np.flatnonzero(np.minimum(steps * np.abs(terms.score), reach) > _NO_DETOUR)
+        moves = implicit_moves(terms.family, rows.response[far], terms.eta[far], steps[far])
         detours[far] = np.sign(moves) * np.maximum(np.minimum(np.abs(moves), reach[far]) - _NO_DETOUR, 0)
     return detours
 

@@ -46,7 +46,7 @@ class Posterior:
     #: At the posterior's median precision.
     family: Family
     mean: Array
-    #: Or for a wide model a root of it, with fewer columns than rows.
+    #: Or, where there are `shapes`, a root of it.
     covariance: Array
     skewed: Array
     #: Columns by draws. There are none if no column is skewed.
@@ -55,7 +55,7 @@ class Posterior:
     #: Of the precision's logarithm.
     precision_sd: float
     levels: LevelEffects | None = None
-    #: In a wide model, which keeps no draws here, each skewed level's third and fourth cumulant.
+    #: Where a root stands in for the draws, each skewed level's third and fourth cumulant.
     shapes: Array | None = None
 
 
@@ -79,7 +79,7 @@ class Prediction:
     @cached_property
     def _sd(self) -> Array:
         rows, matrix = self.rows, self.posterior.covariance
-        if matrix.shape[0] == matrix.shape[1]:
+        if self.posterior.shapes is None:
             variance = rows.forms(matrix)
         else:
             parts = map(
@@ -120,35 +120,39 @@ class Prediction:
         return chosen, found[:, copy_of]
 
     @cached_property
+    def _shape(self) -> Array:
+        """Skewness and excess kurtosis, by rows."""
+        posterior = self.posterior
+        if not posterior.levels and posterior.shapes is None:
+            return np.zeros((2, 1))
+        cumulants = map(self._of_level, (3, 4)) if posterior.shapes is None else map(self.rows.times, posterior.shapes)
+        return np.array([each / (self._sd**order + 1e-300) for order, each in enumerate(cumulants, 3)])
+
+    @cached_property
     def link_bounds(self) -> Array:
-        shape: Any = (0, 0)
-        if self.posterior.levels or self.posterior.shapes is not None:
-            cumulants = (
-                map(self._of_level, (3, 4))
-                if self.posterior.shapes is None
-                else map(self.rows.times, self.posterior.shapes)
-            )
-            shape = [each / (self._sd**order + 1e-300) for order, each in enumerate(cumulants, 3)]
-        bounds, (chosen, found) = self.link_mean + self._sd * standard_quantiles(self.level, *shape), self._from_draws
+        bounds, (chosen, found) = (
+            self.link_mean + self._sd * standard_quantiles(self.level, *self._shape),
+            self._from_draws,
+        )
         bounds[:, chosen] = found[:2]
         return bounds
 
     @cached_property
     def mean(self) -> Array:
         family, eta, (chosen, found) = self.posterior.family, self.link_mean, self._from_draws
-        if family.link.name == "identity" and not family.link.is_restricted:
+        link, skewness = family.link, np.broadcast_to(self._shape[0], len(eta))
+        if link.name == "identity" and not link.is_restricted:
             return eta
-        if family.link.name == "log" and not family.link.is_restricted:
-            mean = np.exp(eta + 0.5 * self._sd**2)
+        is_wide = (self._sd > _NARROW * link.unit(eta)) & (not link.is_restricted)
+        if link.name == "log" and not link.is_restricted:  # under which a long right tail would have no mean
+            mean, is_wide = np.exp(eta + 0.5 * self._sd**2), is_wide & (skewness < 0)
         else:
             step = math.sqrt(3) * self._sd
             mean = (4 * family.mean(eta) + family.mean(eta - step) + family.mean(eta + step)) / 6
-            if not family.link.is_restricted and len(
-                wide := np.flatnonzero(self._sd > _NARROW * family.link.unit(eta))
-            ):
-                mean[wide] = (
-                    family.mean(eta[wide, None] + self._sd[wide, None] * _NODES[0]) @ _NODES[1] / _NODES[1].sum()
-                )
+        if len(wide := np.flatnonzero(is_wide)):
+            bend = np.clip(skewness[wide, None], -1, 1) / 6
+            nodes = (_NODES[0] + bend * (_NODES[0] ** 2 - 1)) / np.sqrt(1 + 2 * bend**2)
+            mean[wide] = family.mean(eta[wide, None] + self._sd[wide, None] * nodes) @ _NODES[1] / _NODES[1].sum()
         mean[chosen] = found[2]
         return mean
 
