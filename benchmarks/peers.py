@@ -5,6 +5,8 @@ python benchmarks/peers.py [--seed N] [--multiple K] [--no-peers] [LAKE...]
 
 import argparse
 import json
+import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,14 +21,25 @@ def speed(lake, peers):
     run_passglm(lake)  # compiles, on a new install
     ours = median_of(REPEATS, lambda: run_passglm(lake))
     lines = {"passglm, with sampling": ours, "Passes": f"{json.loads(ours.output)['passes']:.2f}"}
-    lines["Decoding alone"] = f"{median_of(REPEATS, lambda: run_peer('scan', lake)).seconds:.1f} s"
-    if peers:
+    scan = median_of(REPEATS, lambda: run_peer("scan", lake)).seconds
+    lines["Decoding alone"] = f"{scan:.2f} s"
+    if not peers:
+        lines["Over decoding"] = f"{ours.seconds / scan:.1f}"
+    else:
+        lines["Its files ten times over"] = linked(lake, 10)
         runs = {peer: run_peer(peer, lake) for peer in peers}
         fastest = min(runs, key=lambda peer: runs[peer].seconds)
         again = iter([runs[fastest], *(run_peer(fastest, lake) for _ in range(REPEATS - 1))])
         runs[fastest] = median_of(REPEATS, lambda: next(again))
         lines |= runs | {"Fastest peer over passglm": f"{runs[fastest].seconds / ours.seconds:.1f}"}
     return lines
+
+
+def linked(lake, copies):
+    with tempfile.TemporaryDirectory() as folder:
+        for number, file in enumerate(sorted(lake.rglob("*.parquet")) * copies):
+            os.link(file, f"{folder}/{number}.parquet")
+        return run_passglm(lake, source=folder)
 
 
 def accuracy(lake):
@@ -55,6 +68,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             lake = make_lake(name, Path(folder), arguments.seed, arguments.multiple)
             columns.append(speed(lake, ()) if arguments.no_peers else speed(lake, PEERS[name]) | accuracy(lake))
+            print(name, {line: str(value) for line, value in columns[-1].items()}, file=sys.stderr)
     print("| | " + " | ".join(arguments.lakes) + " |\n" + "| --- " * (1 + len(columns)) + "|")
     for line in columns[0]:
         print(f"| {line} | " + " | ".join(str(column.get(line, "")) for column in columns) + " |")

@@ -1,6 +1,7 @@
 """Features and shapes of lake that the three main lakes lack, each beside its peers: shapes.py [CASE...] [--no-peers]
 
 Each runs on a large lake through the command line and through Python, and on 1,000 of its rows in a warm process.
+With 500 columns it takes 20,000, since fewer would be separated.
 """
 
 import json
@@ -19,15 +20,16 @@ CLAIMS = {
     "interactions": ({"formula": f"y ~ {NUMBERS} + brand + region * fuel + body * area + area:age + body:power"}, {}),
     "robust": ({"errors": "robust"}, {}),
     "clustered": ({"errors": "cluster:bonus"}, {}),
+    "many_draws": ({"draws": 40_000}, {}),
     "nulls": ({}, {}),
     "zstd": ({}, {"compression": "zstd"}),
     "long_labels": ({}, {}),
     "tiny_row_groups": ({}, {"row_group_size": 500}),
 }
 #: Columns and rows.
-DENSE = {"5_columns": (5, ROWS), "500_columns": (500, 400_000)}
+DENSE = {"5_columns": (5, ROWS), "500_columns": (500, 1_000_000)}
 #: scikit-learn has these too.
-PLAIN = (*DENSE, "zstd", "long_labels", "tiny_row_groups")
+PLAIN = (*DENSE, "zstd", "long_labels", "tiny_row_groups", "many_draws")
 
 
 def write(case, folder, claims):
@@ -68,8 +70,9 @@ def from_python(lake):
     import passglm
 
     model, found = model_of(Path(lake)), []
-    few = pd.read_parquet(next(Path(lake).glob("*.parquet"))).sample(1_000, random_state=0)
-    for source in (few[:1_000] if len(few.columns) < 100 else lake, lake, few):
+    few = pd.read_parquet(next(Path(lake).glob("*.parquet"))).sample(20_000, random_state=0)
+    few = few[:1_000] if len(few.columns) < 100 else few
+    for source in (few, lake, few):
         start = time.perf_counter()
         passglm.fit(source=source, **model)
         found.append(time.perf_counter() - start)

@@ -50,7 +50,7 @@ _MANY_LEVELS, _BESIDE_INTEGRATED = 300, 100
 # Past this many levels as columns, emcee would take longer than a few more passes.
 _MOST_SAMPLED = 1_000
 # So would more doublings of the draws, on a lake of up to so many rows, where one of several scales is near 0.
-_DOUBLINGS, _CHEAP_TO_READ = 2, 20_000_000
+_DOUBLINGS, _CHEAP_TO_READ = 4, 20_000_000
 _WITNESS_BYTES, _ROWS_PER_NUMERIC = 48 << 20, 10
 
 

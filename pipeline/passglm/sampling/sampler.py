@@ -110,7 +110,7 @@ def until_mixed(
             return Draws(values, statistics, {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin})
         # Both shortfalls go as one over the length, so a near miss needs less than a doubling.
         shortfall = max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1))
-        if doublings == most_doublings or bounds[0] / ess.min() > _SPARE * 2 ** (most_doublings - doublings):
+        if doublings == most_doublings or shortfall > _SPARE * 2 ** (most_doublings - doublings):
             break
         if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
             values, thin = values[:, 1::2], 2 * thin

@@ -160,7 +160,7 @@ class Rows:
                 part = self.dense[:, span]
                 scaled = part * factor[span]
                 half[:columns, :columns] += 0.5 * (scaled @ (part if signed else scaled).T)
-                totals[:columns] += np.einsum("ji,i->j", part, by_row[span])
+                totals[:columns] += np.dot(part, by_row[span].astype(precision, copy=False))
         if len(self.codes):
             add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, by_row, weight, totals, half)
             in_threads(lambda share: add(share, threads), threads)
