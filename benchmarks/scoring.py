@@ -1,4 +1,4 @@
-"""Predicting and evaluating the claims lake, beside copying it with pyarrow and fitting it; and one row from Python.
+"""Predicting and evaluating the claims lake, beside glum, a copy by pyarrow and the fit; and one row from Python.
 
 scoring.py [--lake DIR] [--repeats N]
 """
@@ -20,6 +20,20 @@ def copy(path):
     pq.write_table(pa.table(columns), f"{sys.argv[2]}/{path.parent.name}.parquet")
 list(concurrent.futures.ThreadPoolExecutor(2).map(copy, pathlib.Path(sys.argv[1]).rglob("*.parquet")))
 """
+#: It fits a few rows, and then gives means alone.
+GLUM = """
+import sys, pathlib, numpy as np, pandas as pd, glum
+lake = pathlib.Path(sys.argv[1])
+rows = pd.read_parquet(lake, partitioning=None, read_dictionary=["region", "brand", "body", "area", "fuel"])
+x, y, offset = rows.drop(columns=["y", "exposure"]), rows["y"], np.log(rows["exposure"].to_numpy())
+x = x.astype(dict.fromkeys(x.select_dtypes("number"), float))
+model = glum.GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True)
+mean = model.fit(x[::400], y[::400], offset=offset[::400]).predict(x, offset=offset)
+if sys.argv[2:]:
+    pd.DataFrame({"mean": mean}).to_parquet(sys.argv[2])
+else:
+    print(model.family_instance.deviance(y.to_numpy(float), mean))
+"""
 
 
 def main():
@@ -34,6 +48,8 @@ def main():
             "fit": lambda: run_passglm(lake, "--out", fit),
             "pyarrow, reading and writing three columns": lambda: run(sys.executable, "-c", COPY, lake, name),
             "predict": lambda: run(*passglm, "predict", fit, lake, "--out", f"{name}/scores"),
+            "glum, predicting": lambda: run(sys.executable, "-c", GLUM, lake, f"{name}/means.parquet"),
+            "glum, a deviance": lambda: run(sys.executable, "-c", GLUM, lake),
             "evaluate": lambda: run(*passglm, "evaluate", fit, lake),
             "evaluate, by two columns": lambda: run(*passglm, "evaluate", fit, lake, "--by", "region", "--by", "age"),
             "report": lambda: run(*passglm, "report", fit, "--out", f"{name}/report.html"),

@@ -151,6 +151,12 @@ def test_the_larger_of_two_crossed_terms_is_integrated(rng):
     assert is_integrated(fit) == "b"
 
 
+def test_tokens_beside_an_integrated_term():
+    frame = shops("binomial", 2_000)
+    tokens = logistic(frame.assign(tags=[[each] for each in frame["g"]]), "y ~ tokens(tags) + (1 | shop)", draws=1)
+    assert_matches(tokens.parameters.iloc[0], *logistic(frame, "y ~ g + (1 | shop)").parameters.iloc[0][["mean", "sd"]])
+
+
 def test_a_saved_fit_gives_no_lone_row_away():
     frame = shops("binomial", 1_500)
     fit = logistic(frame, "y ~ x + (1 | shop)")

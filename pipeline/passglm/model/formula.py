@@ -71,12 +71,12 @@ class Model:
         order = {each.name: number for number, each in enumerate(self.written.groups, 1)}
         blocks = [each for each in design.terms_with_factors if each is not chosen]
         blocks.sort(key=lambda each: (*_place(each), each.pooled and order[each.name]))
-        terms = (
+        terms = tuple(
             term if term.block is None else replace(term, block=blocks.index(design.blocks[term.block]))
             for term in self.terms
         )
         design = replace(design, blocks=tuple(blocks), integrated=chosen, most_coefficients=most_coefficients)
-        return replace(self, design=design, terms=tuple(terms))
+        return replace(self, design=design, terms=terms)
 
 
 def require_known_columns(formula: str, lake: Lake) -> None:

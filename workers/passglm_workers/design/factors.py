@@ -98,7 +98,9 @@ class Factors:
         assert self.design.integrated
         first, *others = self.design.integrated.factors
         if not others:
-            return self._by_level(self._labels(first, batch), lambda seen: self.places(self._text(first, seen)))
+            # Integers are quicker to look up as such than by their keys.
+            numbering = self._numberings[None] if first.kind(self.design.columns) is Kind.INTEGER else self._by_level
+            return numbering(self._labels(first, batch), lambda seen: self.places(self._text(first, seen)))
         indices, keys = self._keyed(first, batch)
         for factor in others:
             more, more_keys = self._keyed(factor, batch)

@@ -169,13 +169,22 @@ def add_coded_totals(codes: Array, values: Array, by_row: Array, out: Array) -> 
 
 
 @kernel
-def add_totals_by(slots: Array, dense: Array, codes: Array, values: Array, by_row: Array, out: Array) -> None:
-    for i in range(len(by_row)):
-        slot = np.uint64(slots[i])
+def add_totals_by(slots: Array, dense: Array, codes: Array, values: Array, by_row: Array, out: Array) -> float:
+    """A short loop first reads the next rows' slots, whose cache misses then overlap. What it returns means nothing."""
+    touched, last = 0.0, np.uint64(max(len(dense), 1) - 1)
+    for start in range(0, len(by_row), _TURNED_TILE):
+        rows = range(np.uint64(start), np.uint64(min(start + _TURNED_TILE, len(by_row))))
+        for i in rows:
+            touched += out[np.uint64(slots[i]), 0] + out[np.uint64(slots[i]), last]
         for j in range(len(dense)):
-            out[slot, j] += by_row[i] * dense[j, i]
+            for i in rows:
+                out[np.uint64(slots[i]), j] += by_row[i] * dense[j, i]
         for block in range(len(codes)):
-            out[slot, codes[block, i]] += by_row[i] * (values[block, i] if block < len(values) else 1.0)
+            for i in rows:
+                out[np.uint64(slots[i]), codes[block, i]] += by_row[i] * (
+                    values[block, i] if block < len(values) else 1
+                )
+    return touched
 
 
 @kernel

@@ -154,13 +154,13 @@ class Rows:
             tile = _aligned_tile(columns + 3, precision)
             kernels.add_narrow_products(self.dense, by_row, weight, tile, totals, half)
         else:
-            # A matrix times its own transpose is half the work, but needs the weights' roots.
-            factor = (weight if signed else np.sqrt(weight)).astype(precision, copy=False)
             for span in self._tiles():
-                part = self.dense[:, span]
-                scaled = part * factor[span]
-                half[:columns, :columns] += 0.5 * (scaled @ (part if signed else scaled).T)
+                part, own = self.dense[:, span], weight[span]
                 totals[:columns] += np.dot(part, by_row[span].astype(precision, copy=False))
+                # A matrix times its own transpose is half the work, so each sign of the weights has such a product.
+                for sign, chosen in ((1, ~(own < 0)), (-1, own < 0)) if signed else ((1, slice(None)),):
+                    scaled = part[:, chosen] * np.sqrt(sign * own[chosen]).astype(precision, copy=False)
+                    half[:columns, :columns] += 0.5 * sign * (scaled @ scaled.T)
         if len(self.codes):
             add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, by_row, weight, totals, half)
             in_threads(lambda share: add(share, threads), threads)

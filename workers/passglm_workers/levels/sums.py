@@ -53,6 +53,8 @@ class Spots(NamedTuple):
 
     def take(self, levels: Array) -> "Spots":
         """The last stands for any that follow it."""
+        if len(self.centre) == 1:
+            return Spots(*(np.broadcast_to(each, len(levels)) for each in self))
         return Spots(*(each.take(levels, mode="clip") for each in self))
 
 
