@@ -15,6 +15,7 @@ from passglm.sampling.move import Density, ExactMove, RotationMove
 from passglm_workers.design.layout import padded
 from passglm_workers.errors import ConvergenceError, InputError
 from passglm_workers.runtime import Array
+from passglm_workers.stopping import checkpoint
 
 WALKERS = 16
 #: The least effective sample size and the most R-hat, in general and with group effects.
@@ -168,6 +169,7 @@ class _Walkers:
         states = self._sampler.sample(self._state, iterations=own * thin, store=False, skip_initial_state_check=True)
         last = self._state.coords[:, 0].copy()
         for number, self._state in enumerate(states):
+            checkpoint()
             chain[:, number // thin] = self._state.coords
             moved += np.count_nonzero(self._state.coords[:, 0] != last)
             last = self._state.coords[:, 0].copy()
