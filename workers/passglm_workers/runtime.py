@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 #: For the reducer's own loops, which run while no task does.
 CORES = min(os.cpu_count() or 1, 8)
@@ -39,13 +40,19 @@ def kernel(function: Function) -> Function:
     return cached(functools.partial(numba.njit, nogil=True, fastmath=_FAST_MATH, error_model="numpy"), function)
 
 
-def in_threads(action: Callable[[int], None], threads: int) -> None:
+def in_threads(action: Callable[[int], Result], threads: int) -> list[Result]:
     if threads == 1:
-        return action(0)
+        return [action(0)]
     with ThreadPoolExecutor(threads - 1) as pool:
         others = pool.map(np.errstate(all="ignore")(action), range(1, threads))
-        action(0)
-        list(others)
+        return [action(0), *others]
+
+
+def mapped(function: Callable[[Any], Result], items: Sequence[Any], threads: int) -> Iterator[Result]:
+    """In order, with no more results in memory than there are threads."""
+    for start in range(0, len(items), threads):
+        calls = [functools.partial(function, item) for item in items[start : start + threads]]
+        yield from in_threads(lambda share: calls[share](), len(calls))  # noqa: B023
 
 
 class _BlasLimit:

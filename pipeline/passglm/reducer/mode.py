@@ -14,10 +14,11 @@ from passglm_workers.runtime import Array
 
 # Bounds on the squared length of a Newton step in posterior sd, the "decrement".
 EXACT, ROUGH = 1e-8, 1.0
+_CLOSE_SHARE = 0.05
 _FLAT, _ROUNDING_ONLY, _FAR = 1e-6, 1e-16, 1e3
 # From here on, moves of a linear predictor are in its family's unit.
 # A step that is negligible in sd, yet moves a linear predictor this far, is following a ridge to infinity.
-_RUNNING_OFF = 0.1
+_RUNNING_OFF, _SHORT = 0.1, 0.01
 # A polynomial means nothing once its rows' predictors have moved this far, typically or at worst.
 _TYPICAL_SHIFT, _WORST_SHIFT = 1.0, 5.0
 _STRAIGHT = 1e-9
@@ -99,7 +100,9 @@ def shifts_by_group(point: Point) -> tuple[Array, Array]:
 def _climb(mode: Mode, accuracy: float) -> Mode:
     objective, prior = mode.point.objective, mode.prior
     _require_trust(mode)
-    curvature, reach, last = _factor(mode), _FIRST_REACH, np.inf
+    curvature, reach, last = _first_factor(mode), _FIRST_REACH, np.inf
+    # A centre is itself uncertain by a decrement of 1 for each coefficient, and its prior lets nothing run off.
+    enough, short = (_CLOSE_SHARE * len(prior.pull) + ROUGH, _RUNNING_OFF) if accuracy >= ROUGH else (accuracy, _SHORT)
     if prior.positive.shape[0]:
         mode = mode.moved(curvature.bounded_step(0 * prior.pull, mode.point.position, prior.positive))
     for _ in range(_MAX_STEPS):
@@ -115,7 +118,7 @@ def _climb(mode: Mode, accuracy: float) -> Mode:
             return replace(mode, separation=step)
         if objective.family.link.is_restricted and len(moves) and point.unit.min() < _AT_THE_END * point.unit.mean():
             return replace(mode, out_of_range=True)
-        if (decrement < accuracy and move < _RUNNING_OFF / 10) or decrement < _ROUNDING_ONLY:
+        if (decrement < enough and move < short) or decrement < _ROUNDING_ONLY:
             if accuracy < ROUGH and objective.evidence.witnesses.held.all():  # an exact fit ends on a true Newton step
                 step = _factor(mode).bounded_step(gradient, point.position, prior.positive)
             return mode.moved(step) if move < _RUNNING_OFF else mode
@@ -158,6 +161,18 @@ def _require_trust(mode: Mode) -> None:
     strayed = (typical > _TYPICAL_SHIFT) | (worst > _WORST_SHIFT)
     if strayed.any():
         raise _Strayed(strayed, mode)
+
+
+def _first_factor(mode: Mode) -> Curvature:
+    """Near their centres the polynomials' own curvature guides steps as well, and spares a sum over the witnesses."""
+    point, objective = mode.point, mode.point.objective
+    if np.count_nonzero(objective.expanded) > len(objective.expanded) / 2 and objective.family.link.is_natural:
+        others = np.flatnonzero(~objective.expanded)
+        information = objective.evidence.rows.take(others).gram(point.missed("curvature")[others], len(point.theta))
+        information += objective.polynomial.curvature
+        with suppress(np.linalg.LinAlgError):
+            return Curvature(mode.precision(information))
+    return _factor(mode)
 
 
 def _factor(mode: Mode) -> Curvature:

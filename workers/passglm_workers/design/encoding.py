@@ -19,11 +19,9 @@ from passglm_workers.reading.columns import Batch, Kind, read_only
 from passglm_workers.reading.shards import Part, Shard, read_shard
 from passglm_workers.runtime import Array
 
-# A batch is large enough to hide Python's overhead, and small enough to stay in the last-level cache.
-_BATCH_BYTES = 16 << 20
+# Each batch costs a few calls for each column, for which threads queue. That outweighs its leaving the cache.
+_BATCH_BYTES = 64 << 20
 _BATCH_ROWS = (4_096, 131_072)
-# Each column of a batch costs a few calls. To spread them over this many rows, a batch may be four times as large.
-_ROWS_PER_CALL = 16_384
 _GUESSED_TOKENS = 24
 
 _ONE, _ZERO = Expression("1", 1), Expression("0", 0)
@@ -40,8 +38,7 @@ def row_bytes(design: Design) -> int:
 
 
 def batch_rows(design: Design) -> int:
-    rows = _BATCH_BYTES // row_bytes(design)
-    return int(np.clip(max(rows, min(4 * rows, _ROWS_PER_CALL)), *_BATCH_ROWS))
+    return int(np.clip(_BATCH_BYTES // row_bytes(design), *_BATCH_ROWS))
 
 
 def selected(batch: Batch, where: Expression | None) -> Batch:

@@ -1,6 +1,6 @@
 """Rows of a design matrix X, held as dense columns and integer codes, and the products that fitting needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from passglm_workers.design import kernels, tokens
-from passglm_workers.runtime import CORES, Array, in_threads
+from passglm_workers.runtime import CORES, Array, in_threads, mapped
 
 # Values of a weighted tile of dense columns: it stays in cache while BLAS multiplies it.
 _TILE_VALUES = 1 << 16
@@ -149,18 +149,15 @@ class Rows:
 
         A's products of dense columns are taken in those columns' own precision.
         """
-        columns, signed, precision = len(self.dense), weight.min(initial=0) < 0, self.dense.dtype.type
-        if columns <= _NARROW and not signed:
-            tile = _aligned_tile(columns + 3, precision)
+        columns = len(self.dense)
+        if columns <= _NARROW and weight.min(initial=0) >= 0:
+            tile = _aligned_tile(columns + 3, self.dense.dtype.type)
             kernels.add_narrow_products(self.dense, by_row, weight, tile, totals, half)
         else:
-            for span in self._tiles():
-                part, own = self.dense[:, span], weight[span]
-                totals[:columns] += np.dot(part, by_row[span].astype(precision, copy=False))
-                # A matrix times its own transpose is half the work, so each sign of the weights has such a product.
-                for sign, chosen in ((1, ~(own < 0)), (-1, own < 0)) if signed else ((1, slice(None)),):
-                    scaled = part[:, chosen] * np.sqrt(sign * own[chosen]).astype(precision, copy=False)
-                    half[:columns, :columns] += 0.5 * sign * (scaled @ scaled.T)
+            tiles = [(self.dense[:, span], by_row[span], weight[span]) for span in self._tiles()]
+            for total, product in mapped(lambda tile: _dense_products(*tile), tiles, self._for_dense(threads)):
+                totals[:columns] += total
+                half[:columns, :columns] += product
         if len(self.codes):
             add = partial(kernels.add_coded_products, self.dense, self.codes, self.values, by_row, weight, totals, half)
             in_threads(lambda share: add(share, threads), threads)
@@ -180,8 +177,12 @@ class Rows:
         """x' M x for each row, for a symmetric M. A caller that is `alone` may take every core."""
         columns, matrix, threads = len(self.dense), np.ascontiguousarray(matrix), self._threads if alone else 1
         corner, out = matrix[:columns, :columns].copy(), np.empty(len(self))
-        for span in self._tiles():
-            out[span] = np.einsum("ji,ji->i", corner @ self.dense[:, span], self.dense[:, span])
+
+        def fill(share: int) -> None:
+            for span in self._tiles()[share::threads]:
+                out[span] = np.einsum("ji,ji->i", corner @ self.dense[:, span], self.dense[:, span])
+
+        in_threads(fill, threads)
         if len(self.codes):
             add = partial(kernels.add_coded_forms, self.dense, self.codes, self.values, matrix, out)
             in_threads(lambda share: add(len(self) * np.array([share, share + 1]) // threads), threads)
@@ -190,21 +191,35 @@ class Rows:
 
     @property
     def _threads(self) -> int:
-        return CORES if self.codes.size > _WORTH_THREADS else 1
+        return CORES if self.codes.size + self.dense.size > _WORTH_THREADS else 1
+
+    def _for_dense(self, threads: int) -> int:
+        """A narrow tile's products take less time than starting a thread."""
+        return threads if len(self.dense) > _NARROW else 1
 
     def _with_tokens(self, loop: Callable[..., None], *arguments: Array) -> None:
         if len(self.tokens):
             loop(self.token_counts, self.tokens, *arguments)
 
-    def _tiles(self) -> Iterator[slice]:
+    def _tiles(self) -> list[slice]:
         step = max(_TILE_VALUES // len(self.dense), _LEAST_TILE_ROWS)
-        return (slice(start, start + step) for start in range(0, len(self), step))
+        return [slice(start, start + step) for start in range(0, len(self), step)]
 
 
 def symmetric(half: Array) -> Array:
     """Makes `half` into half + half'."""
     kernels.add_transpose(half)
     return half
+
+
+def _dense_products(dense: Array, by_row: Array, weight: Array) -> tuple[Array, Array]:
+    """A matrix times its own transpose is half the work, so each sign of the weights has such a product."""
+    scaled, is_negative = dense * np.sqrt(np.abs(weight) / 2).astype(dense.dtype, copy=False), weight < 0
+    total = np.dot(dense, by_row.astype(dense.dtype, copy=False))
+    if not is_negative.any():
+        return total, scaled @ scaled.T
+    above, below = scaled.compress(~is_negative, axis=1), scaled.compress(is_negative, axis=1)
+    return total, above @ above.T - below @ below.T
 
 
 def _aligned_tile(height: int, dtype: type) -> Array:

@@ -23,6 +23,8 @@ from passglm_workers.stopping import checkpoint
 _READ_BUFFER = 1 << 16
 # From a store, up to this many bytes are fetched at once, in coalesced ranges. More come a buffer at a time.
 _FETCH_BYTES, _LEAST_REQUEST = 48 << 20, 1 << 18
+# Of a store's files, those with no more values than this are read several at a time.
+_VALUES_AHEAD = 2 << 20
 # Arrow's dictionary reader raises on strings in these encodings.
 _DELTA_ENCODINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
@@ -86,7 +88,8 @@ def _parts(shard: Shard, columns: Mapping[str, Column], batch_rows: int) -> Iter
     def batches(piece: Piece) -> Iterator[Part]:
         return ((piece.name, batch) for batch in read_batches(piece, columns, batch_rows) if len(batch))
 
-    for ahead, pieces in itertools.groupby(shard, lambda piece: is_remote(piece.name) and piece.rows <= batch_rows):
+    few = min(batch_rows, _VALUES_AHEAD // max(len(columns), 1))
+    for ahead, pieces in itertools.groupby(shard, lambda piece: is_remote(piece.name) and piece.rows <= few):
         streams = map(batches, pieces)
         yield from itertools.chain.from_iterable(_read_ahead(streams) if ahead else streams)
 
