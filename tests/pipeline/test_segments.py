@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import passglm
 from exact import exact_fit
@@ -75,7 +76,82 @@ def test_a_transform_learns_before_it_splits_and_cannot_filter(frame):
     assert logistic(frame, "y ~ b", by="cut(a, [-inf, 0, inf])")["(0.0, inf]"].rows == (frame["a"] > 0).sum()
     by_bin = passglm.evaluate(segments[True], frame, by="cut(a, [-inf, 0, inf])").by("cut(a, [-inf, 0, inf])")
     assert by_bin["rows"].tolist() == [(frame["a"] <= 0).sum(), (frame["a"] > 0).sum()]
-    with pytest.raises(passglm.InputError, match="one fit"):
-        passglm.evaluate(segments, frame)
+    later = frame[frame["a"] > 0.5]  # its own mean would split it otherwise
+    pd.testing.assert_frame_equal(segments.predict(later), segments[True].predict(later))
     for where in ("center(a) > 0", "pool(g) == 'b'"):
         assert "would learn" in refusal(frame, where=where)
+
+
+@pytest.fixture(scope="module")
+def shops(rows):
+    """The shop 400 cannot be fitted."""
+    own = rows.assign(y=rows["y"].mask(rows["shop"] == 400, 2)).sample(12_000, random_state=0).reset_index(drop=True)
+    return logistic(own, "y ~ a + b + g", by="shop"), own[own["shop"] != 400]
+
+
+def each_alone(segments, frame, **options):
+    parts = [segments[shop].predict(own, **options) for shop, own in frame.groupby("shop") if shop in segments]
+    return pd.concat(parts).reindex(frame.index)
+
+
+@pytest.mark.parametrize("kind", ["int64", "int16", "float32", "category"])
+def test_each_row_is_predicted_by_its_own_segment(shops, kind):
+    segments, frame = shops
+    found = segments.predict(frame.astype({"shop": kind}), level=0.8)
+    pd.testing.assert_frame_equal(found, each_alone(segments, frame, level=0.8))
+
+
+def test_a_row_with_no_fit_is_refused_or_null(shops):
+    segments, frame = shops
+    row = {"a": 1.0, "b": 0.0, "g": "b"}
+    for shop, message in ((400, "could not be fitted"), (31, "no segment")):
+        with pytest.raises(passglm.InputError, match=message):
+            segments.predict(row | {"shop": shop})
+    found = segments.predict(row | {"shop": [400, 31, None, 2]}, unseen="null")
+    assert found["mean"].isna().tolist() == [True, True, True, False]
+    assert segments.predict(row | {"shop": None})["mean"].isna().all()
+    assert segments.predict(pd.DataFrame(row | {"shop": [np.nan, 2]}))["mean"].isna().tolist() == [True, False]
+    with pytest.raises(passglm.InputError, match="'z' in the segment '10'"):
+        segments.predict(frame.assign(g=frame["g"].mask(frame["shop"] == 10, "z")))
+    with pytest.raises(passglm.InputError, match="no column 'shop'"):
+        segments.predict(row)
+
+
+def test_the_commands_take_segments(shops, tmp_path, capsys):
+    (segments, frame), fit, scores = shops, str(tmp_path / "fit"), tmp_path / "scores"
+    frame = frame.assign(shop=frame["shop"].mask(frame["b"] > 10, 31), id=frame.index)
+    lake, known = str(write(frame, tmp_path / "rows.parquet", row_group_size=5_000)), frame[frame["shop"] != 31]
+    segments.save(fit)
+    assert main(["predict", fit, lake, "--out", str(scores), "--keep", "id", "--where", "b <= 10"]) == 0
+    found = pd.read_parquet(scores).set_index("id").rename_axis(None)
+    pd.testing.assert_frame_equal(found, each_alone(segments, frame))
+
+    logistic(known, "y ~ a + b + g").save(pooled := str(tmp_path / "pooled"))
+    capsys.readouterr()
+    assert main(["evaluate", pooled, fit, lake, "--unseen", "null", "--by", "shop", "--json"]) == 0
+    measured, means = json.loads(capsys.readouterr().out), found["mean"].dropna()
+    assert (measured["rows"], measured["dropped"]["unpredicted"]) == (len(known), len(frame) - len(known))
+    own, other = measured["fits"][fit], measured["fits"][pooled]
+    assert own["deviance"] == pytest.approx(2 * metrics.log_loss(known["y"], means, normalize=False))
+    assert own["auc"] == pytest.approx(metrics.roc_auc_score(known["y"], means), abs=1e-4)
+    assert other["deviance"] == pytest.approx(passglm.evaluate(pooled, known).metrics["deviance"].iloc[0])
+    assert [each["expected"] for each in own["by"]["shop"]] == pytest.approx(
+        means.groupby(known["shop"]).sum().tolist()
+    )
+
+    assert main(["show", fit, "--segment", "10", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == segments[10].to_dict()
+    assert main(["export", fit, str(tmp_path / "rates.parquet"), "--segment", "10"]) == 0
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "rates.parquet"), segments[10].rating_table())
+    assert main(["report", fit, "--segment", "10", "--out", str(tmp_path / "report.html")]) == 0
+    for words, message in (([], "--segment"), (["--segment", "400"], "must be 0 or 1"), (["--segment", "3"], "'30'")):
+        assert main(["export", fit, str(tmp_path / "rates.csv"), *words]) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_segments_compare_only_with_the_same_split(shops):
+    segments, frame = shops
+    fewer = logistic(frame[frame["shop"] != 30], "y ~ a", by="shop")
+    assert passglm.evaluate([segments, fewer], frame, unseen="null").rows == (frame["shop"] != 30).sum()
+    with pytest.raises(passglm.InputError, match="same column"):
+        passglm.evaluate([segments, logistic(frame, "y ~ a", by="g")], frame)

@@ -5,21 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from passglm_workers.design.layout import Design
 from passglm_workers.errors import InputError
+from passglm_workers.expressions import splitting
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.reading.columns import Batch, Column, numbers
-from passglm_workers.reading.labels import text_labels
+from passglm_workers.reading.columns import Column
 from passglm_workers.reading.shards import IN_MEMORY, Piece, Shard, read_shard
 from passglm_workers.runtime import numerics
 from passglm_workers.sample import Sample
 from passglm_workers.summaries.summary import Summary, merge
-
-# Each segment of a batch costs a millisecond or two, so batches are large.
-_BATCH_VALUES = 12 << 20
 
 #: By segment, its results so far or the reason why it has none.
 Found = dict[str, list[Any] | InputError]
@@ -38,23 +34,16 @@ class Split:
 @numerics()
 def by_segment(shard: Shard, split: Split, seed: Sequence[int]) -> Found:
     found: list[Found] = []
-    for number, (arrow, parts) in enumerate(read_shard(shard, split.columns, _BATCH_VALUES // len(split.columns))):
-        labels = text_labels(split.by.labels(Batch(arrow)))
-        distinct = labels.dictionary.dictionary_encode(null_encoding="encode")  # fill() can repeat a label
-        count = len(distinct.dictionary)
-        codes = numbers(distinct.indices.take(labels.indices).fill_null(count)).astype(np.min_scalar_type(count))
-        order, ends = np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()
-        ordered, files = pa.table(arrow.take(order)), parts[0][0] + " or the files after it" * (len(parts) > 1)
+    size = splitting.BATCH_VALUES // len(split.columns)
+    for number, (arrow, parts) in enumerate(read_shard(shard, split.columns, size)):
         own: Found = {}
-        for label, start, end in zip(distinct.dictionary.to_pylist(), [0, *ends], ends, strict=False):
-            if label in split.arguments and end > start:
-                piece = Piece(ordered.slice(start, end - start), (0,), int(end - start))
+        for label, rows, places in splitting.split(arrow, split.by):
+            if label is not None and label in split.arguments:
+                piece, own_seed = Piece(pa.table(rows), (0,), len(rows)), (*seed, number, int(places[0]))
                 try:
-                    own[label] = [
-                        split.task((piece,), split.design, split.arguments[label], (*seed, number, int(start)))
-                    ]
+                    own[label] = [split.task((piece,), split.design, split.arguments[label], own_seed)]
                 except InputError as error:
-                    own[label] = InputError(str(error).replace(f"in {IN_MEMORY}", f"in {files}"))
+                    own[label] = InputError(str(error).replace(f"in {IN_MEMORY}", f"in {splitting.files_of(parts)}"))
         found = [add_segments(split.design, *found, own)]
     return found[0] if found else {}
 

@@ -12,13 +12,15 @@ from passglm.results.fit import Fit
 from passglm.results.runs import POINTER
 from passglm.results.segments import Segments
 from passglm.results.store import Folder, write_file
-from passglm_workers.errors import InputError
+from passglm_workers.errors import InputError, listed, suggestion
+
+Fitted = Fit | Segments
 
 _REPORTED_RUNS = 60
 
 
 def predict(
-    fit: Fit | Path,
+    fit: Fitted | Path,
     source: Any,
     *,
     out: Path,
@@ -40,16 +42,16 @@ def predict(
     from passglm.scoring.restored import Wanted
 
     lake, wanted = Access(**access), Wanted(level, scale, interval, unseen)
-    restored, folder = loaded_fit(fit, lake.endpoint)._restored, Folder(folder_path("out", out), lake.endpoint)
+    scorer, folder = _loaded(fit, lake.endpoint)._scorer, Folder(folder_path("out", out), lake.endpoint)
     protected = [
-        *restored.record["sources"],
-        *([] if isinstance(fit, Fit) else [results_folder(fit, lake.endpoint).path]),
+        *scorer.first.record["sources"],
+        *([] if isinstance(fit, Fitted) else [results_folder(fit, lake.endpoint).path]),
     ]
-    return predict_lake(restored, source, folder, protected, _several(keep), where, wanted, lake, scheduler)
+    return predict_lake(scorer, source, folder, protected, _several(keep), where, wanted, lake, scheduler)
 
 
 def evaluate(
-    fits: Fit | Path | Sequence[Fit | Path] | Mapping[str, Fit | Path],
+    fits: Fitted | Path | Sequence[Fitted | Path] | Mapping[str, Fitted | Path],
     source: Any,
     *,
     by: str | Sequence[str] = (),
@@ -61,26 +63,29 @@ def evaluate(
     """Measure one fit, or several on the same rows, in one read. `by` names columns for actual against expected."""
     from passglm.scoring.evaluate import evaluate_lake
 
-    if isinstance(fits, Segments):
-        loaded_fit(fits, None)
-    if not isinstance(fits, Mapping):
-        fits = {f"fit {k}" if isinstance(fit, Fit) else os.fspath(fit): fit for k, fit in enumerate(_several(fits), 1)}
+    if isinstance(fits, Segments) or not isinstance(fits, Mapping):
+        fits = {
+            f"fit {k}" if isinstance(fit, Fitted) else os.fspath(fit): fit for k, fit in enumerate(_several(fits), 1)
+        }
     lake = Access(**access)
-    restored = {str(name): loaded_fit(fit, lake.endpoint)._restored for name, fit in fits.items()}
-    return Evaluation(evaluate_lake(restored, source, _several(by), where, unseen, lake, scheduler))
+    scorers = {str(name): _loaded(fit, lake.endpoint)._scorer for name, fit in fits.items()}
+    return Evaluation(evaluate_lake(scorers, source, _several(by), where, unseen, lake, scheduler))
 
 
-def report(fit: Fit | Path, source: Any = None, *, out: Path, where: str | None = None, **options: Any) -> None:
+def report(
+    fit: Fitted | Path, source: Any = None, *, out: Path, where: str | None = None, segment: Any = None, **options: Any
+) -> None:
     """Write one HTML file about a fit. A job's ``out`` or file adds its history.
 
     Calibration is measured on `source`, with the options of `evaluate`; by default, on the fit's own lake.
+    Of segments, `segment` names the one to report.
     """
     from passglm.explain.report import render_report
 
     path, endpoint = folder_path("out", out), options.get("endpoint")
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"A report is one file, so out must end in .html, and {path} does not.")
-    loaded = loaded_fit(fit, endpoint)
+    loaded = loaded_fit(fit, endpoint, segment)
     record, evaluation, earlier = loaded.to_dict(), None, []
     if source is not None:
         evaluation = evaluate(loaded, source, where=where, **options)
@@ -99,7 +104,7 @@ def report(fit: Fit | Path, source: Any = None, *, out: Path, where: str | None 
             basis = f"It was not measured on the fit's own lake. {error}"
     else:
         basis = "It was not measured, since the fit's rows were in memory. Give the report a source."
-    if not isinstance(fit, Fit) and POINTER.manifest(results_folder(fit, endpoint)):
+    if segment is None and not isinstance(fit, Fitted) and POINTER.manifest(results_folder(fit, endpoint)):
         earlier = history(fit, last=_REPORTED_RUNS, endpoint=endpoint)
     page = render_report(loaded, loaded._effects, evaluation.to_dict() if evaluation else None, basis, earlier)
     write_file(path, endpoint, page.encode(), (), b"Made by passglm")
@@ -112,11 +117,22 @@ def sample(name: str, out: Path, *, endpoint: str | None = None) -> None:
     write_sample(name, Folder(folder_path("out", out), endpoint))
 
 
-def loaded_fit(fit: Fit | Segments | Path, endpoint: str | None) -> Fit:
-    found = fit if isinstance(fit, Fit | Segments) else load(fit, endpoint=endpoint)
-    if isinstance(found, Segments):
-        raise InputError("This needs one fit, and not segments. In Python, take one as in segments['west'].")
-    return found
+def loaded_fit(fit: Fitted | Path, endpoint: str | None, segment: Any = None) -> Fit:
+    found = _loaded(fit, endpoint)
+    if isinstance(found, Fit):
+        if segment is not None:
+            raise InputError("This is one fit, and has no segments. Leave --segment out.")
+        return found
+    if segment is None:
+        raise InputError(f"This needs one fit, and not segments. Choose one with --segment: {listed(list(found))}.")
+    if segment not in found:
+        why = found.failures.get(str(segment)) or suggestion(str(segment), found)
+        raise InputError(f"There is no fit for the segment {segment!r}. {why}")
+    return found[segment]
+
+
+def _loaded(fit: Fitted | Path, endpoint: str | None) -> Fitted:
+    return fit if isinstance(fit, Fitted) else load(fit, endpoint=endpoint)
 
 
 def _several(value: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from passglm.model.options import require_flag
 from passglm.request import CATALOG, Request
 from passglm.results.listings import render_history, render_plan, render_statuses
 from passglm.results.runs import latest
-from passglm.results.store import FITS
+from passglm.results.store import FITS, SEGMENTS
 from passglm.results.text import as_json as json_text
 from passglm.results.text import printable
 
@@ -59,7 +59,10 @@ def evaluate(fit: str, source: list[str], as_json: bool, against: Sequence[str] 
 
 
 def _is_fit(path: str, endpoint: str | None) -> bool:
-    return not path.startswith(CATALOG) and FITS.manifest(latest(results_folder(path, endpoint))) is not None
+    if path.startswith(CATALOG):
+        return False
+    folder = latest(results_folder(path, endpoint))
+    return any(kind.manifest(folder) is not None for kind in (FITS, SEGMENTS))
 
 
 def report(as_json: bool, out: str, source: Sequence[str] = (), **settings: Any) -> None:
@@ -67,13 +70,13 @@ def report(as_json: bool, out: str, source: Sequence[str] = (), **settings: Any)
     _print({"out": out} if as_json else f"Wrote {out}")
 
 
-def export(fit: str, file: str, as_json: bool, **settings: Any) -> None:
-    loaded_fit(fit, settings.get("endpoint")).export(file, **settings)
+def export(fit: str, file: str, as_json: bool, segment: str | None = None, **settings: Any) -> None:
+    loaded_fit(fit, settings.get("endpoint"), segment).export(file, **settings)
     _print({"out": file} if as_json else f"Wrote {file}")
 
 
-def show(fit: str, as_json: bool, **settings: Any) -> None:
-    show_fit(passglm.load(fit, **settings), as_json)
+def show(fit: str, as_json: bool, segment: str | None = None, endpoint: str | None = None) -> None:
+    show_fit(passglm.load(fit, endpoint=endpoint) if segment is None else loaded_fit(fit, endpoint, segment), as_json)
 
 
 def sample(as_json: bool, **settings: Any) -> None:

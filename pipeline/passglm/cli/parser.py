@@ -66,18 +66,18 @@ def build_parser() -> argparse.ArgumentParser:
     add("--against", action="append", metavar="FIT", help="another fit, for the same rows; repeatable")
     add("--by", action="append", metavar="COL", help="actual against expected by a column or expression; repeatable")
 
-    add = command(handlers.report, "write one HTML page about a fit", "fit/ --out report.html", *scoring)
+    add = command(handlers.report, "write one HTML page about a fit", "fit/ --out report.html", *scoring, _segment)
     add("fit", metavar="FIT", help=_FIT)
     add("source", nargs="*", metavar="SOURCE", help="the rows for calibration; by default the fit's own lake")
     add("--out", default="report.html", metavar="FILE", help="(default %(default)s)")
 
     purpose = "write the rating table as .csv or .parquet, or the draws as .nc for ArviZ"
-    add = command(handlers.export, purpose, "fit/ rates.csv", _endpoint)
+    add = command(handlers.export, purpose, "fit/ rates.csv", _endpoint, _segment)
     add("fit", metavar="FIT", help=_FIT)
     add("file", metavar="FILE")
     add("--level", type=float, metavar="SHARE", help="what the intervals hold (default 0.9)")
 
-    command(handlers.show, "print a saved fit", "fit/", _endpoint)("fit", metavar="FIT", help=_FIT)
+    command(handlers.show, "print a saved fit", "fit/", _endpoint, _segment)("fit", metavar="FIT", help=_FIT)
     add = command(handlers.sample, "write a lake to try things on", "policies lake/", _endpoint)
     add("name", metavar="NAME", help="flights, or the simulated policies or clicks")
     add("out", metavar="DIR")
@@ -148,6 +148,10 @@ def _scheduler(add: Add) -> None:
 
 def _unseen(add: Add) -> None:
     add("--unseen", metavar="KIND", help="a level that the fit has not seen: error (default), null or reference")
+
+
+def _segment(add: Add) -> None:
+    add("--segment", metavar="LABEL", help="of fits made with --by, the one to take")
 
 
 def _dry_run(add: Add) -> None:

@@ -13,8 +13,9 @@ from passglm.driver.state import State
 from passglm.driver.surveyor import LakeSurveyor
 from passglm.lake.frames import as_argument
 from passglm.lake.plan import runs
-from passglm.model.transforms import learned_alone
+from passglm.model.transforms import Transforms
 from passglm.reducer.reducer import Answer, Reducer
+from passglm.results.assemble import stored_columns, written
 from passglm.results.fit import Fit
 from passglm.results.segments import Segments
 from passglm_workers.design.encoding import row_bytes
@@ -45,7 +46,10 @@ def fit_segments(job: Job) -> Segments:
     by.kind(columns)
     if not by.columns:
         raise InputError(f"--by needs a column, and {by.text!r} names none.")
-    by = learned_alone(by, surveyor)
+    transforms = Transforms([by], None, surveyor, {})
+    split = stored_columns({name: columns[name] for name in by.columns})
+    split |= {"by": written([by])[0], "transforms": transforms.learned}
+    by = transforms.single(by)
     (labels,) = surveyor([(by, True)])
     assert isinstance(labels, Labels)
     job.reader.count(surveyor.values_decoded / len(columns))
@@ -73,7 +77,7 @@ def fit_segments(job: Job) -> Segments:
         label = next(iter(going))
         raise InputError(f"No segment could be fitted. For {label!r}: {ended[label]}")
     left_out = job.lake.rows + job.lake.skipped_rows - sum(sizes.values())
-    return Segments.of(by.text, {label: ended[label] for label in going}, job.reader.passes, left_out, job.lake.sources)
+    return Segments.of(split, {label: ended[label] for label in going}, job.reader.passes, left_out, job.lake.sources)
 
 
 def _natural(label: str) -> tuple[float, str]:

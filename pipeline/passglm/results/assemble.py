@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from passglm.sampling.diagnostics import STATISTICS
 from passglm.sampling.sampler import Draws
 from passglm_workers.design.encoding import FILTERED
 from passglm_workers.expressions.expression import Expression
+from passglm_workers.reading.columns import Column
 from passglm_workers.runtime import Array
 
 # JSON has no infinity.
@@ -104,17 +105,22 @@ def _ratios(coefficients: dict[str, dict[str, float]]) -> dict[str, dict[str, fl
     }
 
 
-def _design(lake: Lake, model: Model, estimate: Estimate) -> dict[str, Any]:
-    """All that is needed to build the same columns from other data."""
+def written(expressions: Sequence[Expression]) -> list[dict[str, Any]]:
+    return [{"text": each.text, "column": each.column} for each in expressions]
 
-    def written(expressions: Sequence[Expression]) -> list[dict[str, Any]]:
-        return [{"text": each.text, "column": each.column} for each in expressions]
 
-    columns, moments = model.design.columns, np.transpose(estimate.coding.moments(estimate.tally)).tolist()
+def stored_columns(columns: Mapping[str, Column]) -> dict[str, Any]:
     return {
         "columns": {name: str(column.kind) for name, column in columns.items()},
         "types": {name: column.type_name for name, column in columns.items()},
         "factors": [name for name, column in columns.items() if column.categorical],
+    }
+
+
+def _design(lake: Lake, model: Model, estimate: Estimate) -> dict[str, Any]:
+    """All that is needed to build the same columns from other data."""
+    moments = np.transpose(estimate.coding.moments(estimate.tally)).tolist()
+    return stored_columns(model.design.columns) | {
         "partitions": {name: str(kind) for name, kind in lake.partitions.items()},
         "roles": {role: written(parts) for role, parts in model.written.roles.items()},
         "terms": list(map(written, model.written.terms)),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from passglm.explain.effects import Effects
     from passglm.scoring.frames import FramePredictor
     from passglm.scoring.restored import Restored
+    from passglm.scoring.scorer import Scorer
 
 
 class Fit:
@@ -188,10 +189,16 @@ class Fit:
         return Restored(self._record, self._arrays)
 
     @cached_property
+    def _scorer(self) -> "Scorer":
+        from passglm.scoring.scorer import Scorer
+
+        return Scorer.of_one(self._restored)
+
+    @cached_property
     def _predictor(self) -> "FramePredictor":
         from passglm.scoring.frames import FramePredictor
 
-        return FramePredictor(self._restored)
+        return FramePredictor(self._scorer)
 
     @cached_property
     def _effects(self) -> "Effects":

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from passglm.request import Path, folder_path
@@ -12,6 +13,9 @@ from passglm.results.text import Text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from passglm.scoring.frames import FramePredictor
+    from passglm.scoring.scorer import Scorer
 
 
 class Segments(Mapping[str, Fit]):
@@ -30,10 +34,10 @@ class Segments(Mapping[str, Fit]):
 
     @classmethod
     def of(
-        cls, by: str, ended: Mapping[str, Fit | str], passes: float, left_out: int, sources: list[str]
+        cls, split: dict[str, Any], ended: Mapping[str, Fit | str], passes: float, left_out: int, sources: list[str]
     ) -> "Segments":
-        fits = {label: fit for label, fit in ended.items() if isinstance(fit, Fit)}
-        record = {"by": by, "passes": passes, "rows_in_no_segment": left_out, "sources": sources}
+        by, fits = split["by"]["text"], {label: fit for label, fit in ended.items() if isinstance(fit, Fit)}
+        record = {"by": by, "split": split, "passes": passes, "rows_in_no_segment": left_out, "sources": sources}
         record |= {"failures": {label: why for label, why in ended.items() if label not in fits}}
         arrays = {f"{k}-{name}": array for k, fit in enumerate(fits.values()) for name, array in fit._arrays.items()}
         return cls(
@@ -62,6 +66,29 @@ class Segments(Mapping[str, Fit]):
 
     def summary(self) -> str:
         return Text(render_segments(self._record, self.warnings))
+
+    def predict(
+        self, data: Any, *, level: float = 0.9, scale: str = "response", interval: str = "mean", unseen: str = "error"
+    ) -> Any:
+        """As `Fit.predict`, with each row's own segment. One that has no fit is an error, unless `unseen` is null."""
+        from passglm.scoring.restored import Wanted
+
+        return self._predictor(data, Wanted(level, scale, interval, unseen))
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        from passglm.scoring.scorer import Scorer
+
+        return Scorer({label: fit._restored for label, fit in self.items()}, self._record["split"], set(self.failures))
+
+    @cached_property
+    def _predictor(self) -> "FramePredictor":
+        from passglm.scoring.frames import FramePredictor
+
+        return FramePredictor(self._scorer)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Segments, (self._record, self._arrays)
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(self._record))

@@ -17,10 +17,12 @@ from passglm.model.options import Access
 from passglm.model.transforms import learned_alone
 from passglm.scoring.lakes import open_lake
 from passglm.scoring.restored import Restored, Wanted
+from passglm.scoring.scorer import Scorer
 from passglm_workers.design.encoding import FILTERED
 from passglm_workers.errors import InputError
 from passglm_workers.reading.columns import Kind
 from passglm_workers.runtime import Array
+from passglm_workers.scoring.routing import Router
 from passglm_workers.scoring.scores import SUMS, Scores, Scoring, add_scores, score
 
 _PARTS = 10
@@ -31,7 +33,7 @@ _ENTRIES = 4 << 20
 
 
 def evaluate_lake(
-    fits: Mapping[str, Restored],
+    fits: Mapping[str, Scorer],
     source: Any,
     by: Sequence[str],
     where: str | None,
@@ -39,28 +41,19 @@ def evaluate_lake(
     access: Access,
     scheduler: Any,
 ) -> dict[str, Any]:
-    outcomes = {
-        str([fit.record[key] for key in ("success", "trials", "weights")] + fit.record["design"]["roles"]["response"])
-        for fit in fits.values()
-    }
-    if len(outcomes) != 1:
-        raise InputError(
-            "Fits compare only if there are some, with the same response, trials and weights. Evaluate each alone."
-        )
+    _require_comparable(list(fits.values()))
     with open_lake(source, list(fits.values()), access, scheduler) as opened:
         lake, executor = opened.lake.filtered(where, access.today, opened.executor), opened.executor
         opened, groups = replace(opened, lake=lake), [lake.expression(text) for text in by]
-        extra = {name: opened.column(name) for each in (*groups, lake.where) if each for name in each.columns}
-        designs = [fit.design_for(opened.column, response=True, weights=True) for fit in fits.values()]
-        designs[0] = replace(designs[0], where=lake.where)
-        columns = extra | {name: column for design in designs for name, column in design.columns.items()}
-        predictors = [
-            fit.predictor(design, Wanted(unseen=unseen)) for fit, design in zip(fits.values(), designs, strict=True)
-        ]
+        routers = _on_shared_segments(
+            [fit.router(opened.column, Wanted(unseen=unseen), lake.where, response=True) for fit in fits.values()]
+        )
+        columns = {name: opened.column(name) for each in groups for name in each.columns}
+        columns |= {name: column for router in routers for name, column in router.columns.items()}
         labelled = [each.is_categorical(columns) or each.kind(columns) in (Kind.TIME, Kind.BOOLEAN) for each in groups]
         surveyor = LakeSurveyor(lake, executor, opened.progress, pretends=False)
         groups, graph = [learned_alone(each, surveyor) for each in groups], executor.graph()
-        scoring = graph.constant(Scoring(predictors, list(zip(groups, labelled, strict=True)), columns))
+        scoring = graph.constant(Scoring(routers, list(zip(groups, labelled, strict=True)), columns))
         shards = (as_argument(shard, list(columns), executor) for shard in plan_shards(lake.row_groups, _ENTRIES))
         tasks = [graph.add(score, shard, scoring) for shard in shards]
         outputs = [*(graph.add(count_progress, task) for task in tasks), graph.reduce(add_scores, None, tasks)]
@@ -72,9 +65,41 @@ def evaluate_lake(
             "rows": int(found[0].ranked[:, 0].sum()),
             "dropped": {cause: sum(n for (own, _), n in dropped.items() if own == cause) for cause, _ in dropped},
             "warnings": ["Deviances of different families do not compare."]
-            * (len({fit.family.name for fit in fits.values()}) > 1),
-            "fits": {name: _metrics(own, fit, by) for (name, fit), own in zip(fits.items(), found, strict=True)},
+            * (len({fit.first.family.name for fit in fits.values()}) > 1),
+            "fits": {name: _metrics(own, fit.first, by) for (name, fit), own in zip(fits.items(), found, strict=True)},
         }
+
+
+def _require_comparable(fits: Sequence[Scorer]) -> None:
+    records = [fit.first.record for fit in fits]
+    outcomes = {
+        str([record[key] for key in ("success", "trials", "weights")] + record["design"]["roles"]["response"])
+        for record in records
+    }
+    if len(outcomes) != 1:
+        raise InputError(
+            "Fits compare only if there are some, with the same response, trials and weights. Evaluate each alone."
+        )
+    if len({fit.definition for fit in fits} - {None}) > 1:
+        raise InputError("Segments compare with plain fits, or with segments of the same column. Evaluate each alone.")
+
+
+def _on_shared_segments(routers: Sequence[Router]) -> list[Router]:
+    """A segment that one fit lacks counts as failed in all."""
+    own = [set(router.predictors) for router in routers if router.by]
+    lacking = set().union(*own) - set.intersection(*own) if own else set()
+    if own and all(labels <= lacking for labels in own):
+        raise InputError("These fits have no segment in common. Evaluate each alone.")
+    return [
+        replace(
+            router,
+            predictors={label: each for label, each in router.predictors.items() if label not in lacking},
+            failed={*router.failed, *lacking},
+        )
+        if router.by
+        else router
+        for router in routers
+    ]
 
 
 def _metrics(scores: Scores, fit: Restored, by: Sequence[str]) -> dict[str, Any]:

@@ -10,12 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from passglm.lake.frames import frame_to_table
-from passglm.scoring.restored import Restored, Wanted
-from passglm_workers.design.encoding import batch_rows
+from passglm.scoring.restored import Wanted
+from passglm.scoring.scorer import Scorer
 from passglm_workers.errors import InputError, one_line, suggestion
 from passglm_workers.reading.columns import Column, conformed
 from passglm_workers.runtime import Array
-from passglm_workers.scoring.predictor import OUTPUTS, KnownLevels, Predictor, as_arrays
+from passglm_workers.scoring.predictor import OUTPUTS, as_arrays
+from passglm_workers.scoring.routing import Router, Routing
 
 _COLUMNS = pd.Index(OUTPUTS)
 
@@ -23,11 +24,11 @@ _COLUMNS = pd.Index(OUTPUTS)
 class FramePredictor:
     """It keeps what it built for the last few schemas, so that a single row costs little."""
 
-    def __init__(self, restored: Restored) -> None:
-        self._restored, self._predictor = restored, functools.lru_cache(16)(self._build)
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._router = scorer, functools.lru_cache(16)(self._build)
 
-    def __reduce__(self) -> tuple[type, tuple[Restored]]:
-        return FramePredictor, (self._restored,)
+    def __reduce__(self) -> tuple[type, tuple[Scorer]]:
+        return FramePredictor, (self._scorer,)
 
     def __call__(self, data: Any, wanted: Wanted) -> Any:
         library = type(data).__module__.partition(".")[0]
@@ -37,13 +38,13 @@ class FramePredictor:
         if library == "polars":
             polars = sys.modules["polars"]
             own = data.lazy().select(
-                [name for name in data.collect_schema() if name in self._restored.columns] or polars.all()
+                [name for name in data.collect_schema() if name in self._scorer.columns] or polars.all()
             )
             return polars.from_arrow(self(own.collect().to_arrow(), wanted))
         if isinstance(data, pa.Table | pa.RecordBatch):
             return pa.table(as_arrays(self._outputs(pa.table(data), wanted)))
         if isinstance(data, pd.DataFrame):
-            table, unreadable = frame_to_table(data, self._restored.columns)
+            table, unreadable = frame_to_table(data, self._scorer.columns)
             for name, reason in unreadable.items():
                 raise InputError(f"Cannot use the column {name!r}: {reason}. Give it a single type.")
             return pd.DataFrame(self._outputs(table, wanted, list(map(str, data.columns))).T, data.index, _COLUMNS)
@@ -56,26 +57,20 @@ class FramePredictor:
 
     def _outputs(self, table: pa.Table, wanted: Wanted, names: list[str] | None = None) -> Array:
         try:
-            predictor = self._predictor(tuple(zip(table.column_names, table.schema.types, strict=True)), wanted)
+            router = self._router(tuple(zip(table.column_names, table.schema.types, strict=True)), wanted)
         except KeyError as error:
             name = error.args[0]
             raise InputError(
                 f"The data has no column {name!r}. {suggestion(name, names or table.column_names)}"
             ) from None
-        encoder, design = KnownLevels(predictor), predictor.design
-        batches = (
-            table.select([*design.columns] or [0][: table.num_columns]).combine_chunks().to_batches(batch_rows(design))
-        )
-        batches = [conformed(batch, design.columns) for batch in batches]
+        routing, own = Routing(router), table.select([*router.columns] or [0][: table.num_columns]).combine_chunks()
+        batches = [conformed(batch, router.columns) for batch in own.to_batches(router.batch_rows)]
         with np.errstate(all="ignore"):
-            return np.hstack([np.empty((len(OUTPUTS), 0)), *(predictor.outputs(batch, encoder) for batch in batches)])
+            return np.hstack([np.empty((len(OUTPUTS), 0)), *map(routing.outputs, batches)])
 
-    def _build(self, schema: tuple[tuple[str, pa.DataType], ...], wanted: Wanted) -> Predictor:
-        restored, types = self._restored, dict(schema)
-        design = restored.design_for(
-            lambda name: Column.of(types[name]), response=False, weights=restored.uses_weights(wanted)
-        )
-        return restored.predictor(design, wanted)
+    def _build(self, schema: tuple[tuple[str, pa.DataType], ...], wanted: Wanted) -> Router:
+        types = dict(schema)
+        return self._scorer.router(lambda name: Column.of(types[name]), wanted, None)
 
 
 def _from_mapping(data: Mapping[str, Any]) -> pa.Table:

@@ -14,7 +14,7 @@ from passglm.lake.lake import AllNull, Lake, Member
 from passglm.lake.listing import list_lake
 from passglm.model.options import Access
 from passglm.request import scheduler_or_default, source_paths
-from passglm.scoring.restored import Restored
+from passglm.scoring.scorer import Scorer
 from passglm_workers.reading.columns import Column, Kind
 from passglm_workers.reading.files import File
 from passglm_workers.reading.stores import is_remote
@@ -40,7 +40,7 @@ class Opened:
 
 
 @contextmanager
-def open_lake(source: Any, fits: Sequence[Restored], access: Access, scheduler: Any) -> Iterator[Opened]:
+def open_lake(source: Any, fits: Sequence[Scorer], access: Access, scheduler: Any) -> Iterator[Opened]:
     with (
         Progress() as progress,
         numerics(),

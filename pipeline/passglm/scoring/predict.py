@@ -4,7 +4,6 @@ import os
 import re
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -14,12 +13,14 @@ from passglm.lake.plan import plan_shards
 from passglm.model.options import Access
 from passglm.results.store import Folder
 from passglm.scoring.lakes import Opened, open_lake
-from passglm.scoring.restored import Restored, Wanted
+from passglm.scoring.restored import Wanted
+from passglm.scoring.scorer import Scorer
 from passglm.storage import storage_for
 from passglm_workers.errors import InputError
 from passglm_workers.reading.columns import Column, Kind
 from passglm_workers.reading.stores import is_remote
-from passglm_workers.scoring.predictor import OUTPUTS, Output, write_predictions
+from passglm_workers.scoring.predictor import OUTPUTS
+from passglm_workers.scoring.writing import Output, write_predictions
 
 _WHAT, _WHOLE = "predictions", "_SUCCESS"
 _PART, _STAGING = re.compile(r"part-\d+\.predictions\.parquet"), re.compile(r"_predicting-[0-9a-f]{32}")
@@ -27,7 +28,7 @@ _COMMON = {Kind.BOOLEAN: pa.bool_(), Kind.INTEGER: pa.int64(), Kind.REAL: pa.flo
 
 
 def predict_lake(
-    fit: Restored,
+    fit: Scorer,
     source: Any,
     out: Folder,
     protected: Sequence[str],
@@ -45,26 +46,20 @@ def predict_lake(
             out.require_usable(_WHAT, [*lake.sources, *protected], _is_ours, rule)
 
         require_replaceable()
-        design = fit.design_for(opened.column, response=False, weights=fit.uses_weights(wanted))
-        if where is not None:
-            condition = lake.condition(where, access.today)
-            columns = {name: opened.column(name) for name in condition.columns} | design.columns
-            design = replace(design, where=condition, columns=columns)
+        router = fit.router(opened.column, wanted, None if where is None else lake.condition(where, access.today))
         kept, staging = {name: _kept(name, opened) for name in keep}, _staging(out)
         graph = executor.graph()
-        predictor = graph.constant(fit.predictor(design, wanted))
+        shared = graph.constant(router)
         try:
             with out.saving(_WHAT):
                 staging.write(_WHOLE, b"")
             executor.require_visible([f"{staging}/{_WHOLE}"], out.endpoint)
             output, names = (
                 Output(staging.path, out.endpoint, kept),
-                [*(kept | design.columns)] or lake.column_names[:1],
+                [*{**kept, **router.columns}] or lake.column_names[:1],
             )
             shards = (as_argument(shard, names, executor) for shard in plan_shards(lake.row_groups, 0))
-            written = opened.compute(
-                graph, [graph.add(write_predictions, shard, predictor, output) for shard in shards]
-            )
+            written = opened.compute(graph, [graph.add(write_predictions, shard, shared, output) for shard in shards])
             require_replaceable()
             with out.saving(_WHAT):
                 _publish(staging, [name for name, _ in written], out)

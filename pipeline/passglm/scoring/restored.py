@@ -62,10 +62,7 @@ class Restored:
         self.record, self._design, self._arrays = record, record["design"], arrays
         self.draws = arrays["draws"].reshape(-1, arrays["draws"].shape[2])
         self.group_draws = arrays.get("group_draws", self.draws[:, :0]).reshape(len(self.draws), -1)
-        self.columns = {
-            name: Column(Kind(kind), name in self._design["factors"], self._design["types"][name])
-            for name, kind in self._design["columns"].items()
-        }
+        self.columns = restored_columns(self._design)
 
     @cached_property
     def family(self) -> Family:
@@ -77,18 +74,18 @@ class Restored:
     @cached_property
     def model(self) -> Model:
         design = self._design
-        roles = {role: list(map(_expression, parts)) for role, parts in design["roles"].items()}
+        roles = {role: list(map(restored_expression, parts)) for role, parts in design["roles"].items()}
         groups = [
             Block(
                 name,
-                tuple(replace(_expression(each), as_factor=True) for each in factors),
-                tuple(map(_expression, values)),
+                tuple(replace(restored_expression(each), as_factor=True) for each in factors),
+                tuple(map(restored_expression, values)),
                 True,
             )
             for name, (factors, values) in design["groups"].items()
         ]
-        written = Written(roles, [tuple(map(_expression, factors)) for factors in design["terms"]], groups)
-        model = model_from(self.family, written, self.columns, _learns_nothing, design["transforms"], design["levels"])
+        written = Written(roles, [tuple(map(restored_expression, factors)) for factors in design["terms"]], groups)
+        model = model_from(self.family, written, self.columns, learns_nothing, design["transforms"], design["levels"])
         return model.holding(design["integrated"], MAX_POOLED)
 
     @cached_property
@@ -213,7 +210,7 @@ class Restored:
         names, required = dict.fromkeys(name for each in used for name in each.columns), required_columns(used)
         return replace(
             design,
-            columns={name: _matched(name, self.columns[name], column(name)) for name in names},
+            columns={name: matched(name, self.columns[name], column(name)) for name in names},
             required=required,
         )
 
@@ -238,17 +235,24 @@ class Restored:
         return bool(record["trials"])
 
 
-def _expression(stored: dict[str, Any]) -> Expression:
+def restored_columns(stored: dict[str, Any]) -> dict[str, Column]:
+    return {
+        name: Column(Kind(kind), name in stored["factors"], stored["types"][name])
+        for name, kind in stored["columns"].items()
+    }
+
+
+def restored_expression(stored: dict[str, Any]) -> Expression:
     return (
         Expression.of_column(stored["text"]) if stored["text"] == stored["column"] else Expression.parse(stored["text"])
     )
 
 
-def _learns_nothing(_: object) -> NoReturn:
+def learns_nothing(_: object) -> NoReturn:
     raise InputError("The fit is damaged: it lacks what a transform learned. Make it again.")
 
 
-def _matched(name: str, then: Column, now: Column) -> Column:
+def matched(name: str, then: Column, now: Column) -> Column:
     if now.kind is Kind.EMPTY:
         return then
     if {then.kind, now.kind} <= set(NUMERIC):

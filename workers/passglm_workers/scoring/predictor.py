@@ -1,24 +1,20 @@
 """Gives each row of a batch its prediction, or a null."""
 
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from passglm_workers.design.encoding import Encoder, batch_rows
+from passglm_workers.design.encoding import Encoder
 from passglm_workers.design.layout import Cell, Design, Label, Layout
 from passglm_workers.design.numbering import places_of
 from passglm_workers.design.tokens import IGNORED
-from passglm_workers.errors import InputError, one_line, suggestion
+from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.values import OTHER
-from passglm_workers.reading.columns import Batch, Column
-from passglm_workers.reading.shards import Part, Shard, read_shard
-from passglm_workers.reading.stores import is_remote, locate, patiently
-from passglm_workers.runtime import Array, numerics
+from passglm_workers.reading.columns import Batch
+from passglm_workers.reading.shards import Part
+from passglm_workers.runtime import Array
 from passglm_workers.scoring.posterior import Posterior, Prediction
 
 OUTPUTS = ("mean", "lower", "upper")
@@ -68,25 +64,25 @@ class KnownLevels(Encoder):
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__(predictor.design, predictor.layout)
-        self._predictor = predictor
+        self.predictor = predictor
 
     def positions(self, cells: Sequence[Cell]) -> list[int]:
         known = self.layout.positions
         return [known[cell] if cell in known else self._unseen(cell) for cell in cells]
 
     def places(self, keys: pa.Array) -> Array:
-        assert self._predictor.posterior.levels
-        return places_of(keys, self._predictor.posterior.levels.keys)
+        assert self.predictor.posterior.levels
+        return places_of(keys, self.predictor.posterior.levels.keys)
 
     def _unseen(self, cell: Cell) -> int:
-        (block, labels), choice = cell, self._predictor.unseen
+        (block, labels), choice = cell, self.predictor.unseen
         if self.design.blocks[block].pooled:
             return self.layout.positions[block, ()]
         if self.design.blocks[block].is_listed:
             return IGNORED
         if choice == "null":
             return self.layout.width
-        triples = list(zip(self.design.blocks[block].factors, labels, self._predictor.levels[block], strict=True))
+        triples = list(zip(self.design.blocks[block].factors, labels, self.predictor.levels[block], strict=True))
         if choice == "reference":
             return self.layout.positions[block, tuple(label if label in own else own[0] for _, label, own in triples)]
         factor, label, own = next(triple for triple in triples if triple[1] not in triple[2])
@@ -103,59 +99,3 @@ class KnownLevels(Encoder):
 
 def as_arrays(outputs: Array) -> dict[str, pa.Array]:
     return {name: pa.array(values, from_pandas=True) for name, values in zip(OUTPUTS, outputs, strict=True)}
-
-
-@dataclass(frozen=True)
-class Output:
-    folder: str
-    endpoint: str | None
-    #: The columns to keep, each with the type that it needs if files differ in it.
-    kept: Mapping[str, tuple[Column, pa.DataType | None]]
-
-
-@numerics()
-def write_predictions(shard: Shard, predictor: Predictor, output: Output) -> tuple[str, int]:
-    """The name of a new file, so that no two attempts write to one, and the number of null rows in it."""
-
-    def attempt() -> tuple[str, int]:
-        name, nulls, writer = f"{uuid.uuid4().hex}.parquet", 0, None
-        with ExitStack() as stack:
-            for batch in _scored(shard, predictor, output):
-                if writer is None:
-                    sink = stack.enter_context(_created(f"{output.folder}/{name}", output.endpoint))
-                    # Neither a dictionary nor compression does anything for the predictions.
-                    kept = {"use_dictionary": [*output.kept], "compression": dict.fromkeys(output.kept, "snappy")}
-                    writer = stack.enter_context(pq.ParquetWriter(sink, batch.schema, **kept))
-                writer.write_batch(batch)
-                nulls += batch["mean"].null_count
-        return name, nulls
-
-    try:
-        return patiently(output.folder, attempt)
-    except OSError as error:
-        raise InputError(f"Cannot write to {output.folder}: {error}. Every worker needs it, with room.") from None
-
-
-def _scored(shard: Shard, predictor: Predictor, output: Output) -> Iterator[pa.RecordBatch]:
-    encoder = KnownLevels(predictor)
-    columns = {name: replace(column, categorical=False) for name, (column, _) in output.kept.items()}
-    for arrow, parts in read_shard(shard, columns | predictor.design.columns, batch_rows(predictor.design)):
-        kept = {name: _plain(name, arrow[name], kind) for name, (_, kind) in output.kept.items()}
-        yield pa.record_batch(kept | as_arrays(predictor.outputs(arrow, encoder, parts)))
-
-
-def _plain(name: str, array: pa.Array, kind: pa.DataType | None) -> pa.Array:
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    try:
-        return array if kind is None else array.cast(kind)
-    except pa.ArrowInvalid as error:
-        raise InputError(
-            f"The files differ in the type of {name!r}, and no type holds all: {one_line(error)}."
-        ) from None
-
-
-def _created(path: str, endpoint: str | None) -> pa.NativeFile:
-    if not is_remote(path):
-        return pa.OSFile(path, "wb")
-    filesystem, key = locate(path, endpoint)
-    return filesystem.open_output_stream(key)

@@ -8,17 +8,18 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from passglm_workers.design.encoding import Dropped, batch_rows
+from passglm_workers.design.encoding import Dropped
 from passglm_workers.design.layout import Design
 from passglm_workers.design.rows import Rows
 from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.reading.columns import Batch, Column, numbers
 from passglm_workers.reading.labels import text_labels
-from passglm_workers.reading.shards import Shard, read_shard
+from passglm_workers.reading.shards import Part, Shard, read_shard
 from passglm_workers.runtime import Array, kernel, numerics
 from passglm_workers.scoring.posterior import Prediction
 from passglm_workers.scoring.predictor import KnownLevels, Predictor
+from passglm_workers.scoring.routing import UNPREDICTED, Router, Routing
 
 #: What is summed in each bin. The exposure is the weight, times the exponential of any offset under a log link.
 SUMS = ("rows", "exposure", "actual", "expected")
@@ -48,7 +49,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Scoring:
-    predictors: Sequence[Predictor]
+    #: Those that have segments have the same ones.
+    routers: Sequence[Router]
     #: Each with whether its values are labels.
     by: Sequence[tuple[Expression, bool]]
     columns: dict[str, Column]
@@ -56,50 +58,54 @@ class Scoring:
 
 @numerics()
 def score(shard: Shard, scoring: Scoring) -> list[Scores]:
-    encoders, size = list(map(KnownLevels, scoring.predictors)), batch_rows(scoring.predictors[0].design)
-    totals, ranked = np.zeros((len(encoders), 4)), np.zeros((len(encoders), 2 * _HALF, len(SUMS)))
-    groups: list[list[list[pa.Table]]] = [[[] for _ in scoring.by] for _ in encoders]
+    routings = list(map(Routing, scoring.routers))
+    splitter = next((each for each in routings if each.router.by), routings[0])
+    totals, ranked = np.zeros((len(routings), 4)), np.zeros((len(routings), 2 * _HALF, len(SUMS)))
+    groups: list[list[list[pa.Table]]] = [[[] for _ in scoring.by] for _ in routings]
     dropped: Dropped = Counter()
     # Rates compare only over one exposure.
-    exposed = next((number for number, each in enumerate(scoring.predictors) if _has_exposure(each.design)), None)
-    for arrow, parts in read_shard(shard, scoring.columns, size):
-        batch = Batch(arrow)
-        for encoder in encoders:
-            batch = encoder.usable(batch.arrow, parts)
-        if not len(batch):
-            continue
-        encoded = [encoder.encode(batch) for encoder in encoders]
-        means = [
-            Prediction(each.posterior, rows, 0.9).mean for each, rows in zip(scoring.predictors, encoded, strict=True)
-        ]
-        if len(kept := np.flatnonzero(np.isfinite(sum(means)))) < len(batch):
-            dropped["unpredicted", ""] += len(batch) - len(kept)
-            batch, encoded, means = (
-                batch.take(kept),
-                [rows.take(kept) for rows in encoded],
-                [each[kept] for each in means],
-            )
-        offset = None if exposed is None else encoded[exposed].offset
-        for number, predictor in enumerate(scoring.predictors if len(batch) else ()):
-            sums = _add(predictor, encoded[number], means[number], offset, totals[number], ranked[number])
+    exposed = next((number for number, each in enumerate(scoring.routers) if _has_exposure(each.first.design)), None)
+    batches = read_shard(shard, scoring.columns, splitter.router.batch_rows)
+    for label, arrow, parts, _ in (segment for each in batches for segment in splitter.segments(*each)):
+        encoders = [routing.encoder(label) for routing in routings]
+        batch, encoded, means = _predicted(arrow, parts, encoders, dropped)
+        for number, encoder in enumerate(encoders if len(batch) else ()):
+            offset = None if exposed is None else encoded[exposed].offset
+            sums = _add(encoder.predictor, encoded[number], means[number], offset, totals[number])
+            _rank(scoring.routers[number].first, means[number], offset, sums, ranked[number])
             for tables, (by, labelled) in zip(groups[number], scoring.by, strict=True):
                 tables.append(_grouped(batch, by, labelled, sums))
                 tables[:] = [_joined(tables)] if len(tables) > 8 else tables
-    dropped = sum((encoder.dropped for encoder in encoders), dropped)
+    dropped = sum((each.dropped for own in routings for each in own.encoders.values()), dropped + splitter.dropped)
     used = [np.flatnonzero(each[:, 0]) for each in ranked]
     return [
         Scores(totals[k], used[k], ranked[k, used[k]], [_joined(tables) for tables in groups[k]], dropped)
-        for k in range(len(encoders))
+        for k in range(len(routings))
     ]
+
+
+def _predicted(
+    arrow: pa.RecordBatch, parts: Sequence[Part], encoders: Sequence[KnownLevels], dropped: Dropped
+) -> tuple[Batch, list[Rows], list[Array]]:
+    """The rows that every fit can predict, and each one's encoding and means of them."""
+    batch = Batch(arrow)
+    for encoder in encoders:
+        batch = encoder.usable(batch.arrow, parts)
+    if not len(batch):
+        return batch, [], []
+    encoded = [encoder.encode(batch) for encoder in encoders]
+    means = [Prediction(each.predictor.posterior, rows, 0.9).mean for each, rows in zip(encoders, encoded, strict=True)]
+    if len(kept := np.flatnonzero(np.isfinite(sum(means)))) == len(batch):
+        return batch, encoded, means
+    dropped[UNPREDICTED] += len(batch) - len(kept)
+    return batch.take(kept), [rows.take(kept) for rows in encoded], [each[kept] for each in means]
 
 
 def _has_exposure(design: Design) -> bool:
     return design.offset is not None and design.family.link.name == "log" and design.family.highest != 1
 
 
-def _add(
-    predictor: Predictor, rows: Rows, mean: Array, offset: Array | None, totals: Array, ranked: Array
-) -> list[Array]:
+def _add(predictor: Predictor, rows: Rows, mean: Array, offset: Array | None, totals: Array) -> list[Array]:
     """Returns each row's SUMS after the first."""
     posterior, y, weight = predictor.posterior, rows.response, rows.weight
     family, xi = posterior.family, posterior.family.natural_of(mean)
@@ -111,11 +117,15 @@ def _add(
     else:
         likelihood -= float(weight @ loss) if family.is_shaped else excess
     totals += weight.sum(), 2 * excess, likelihood, np.count_nonzero(y < 0)
-    rate = xi if offset is None else np.log(np.maximum(mean, 1e-300)) - offset
-    typical = np.nan_to_num(family.link.natural(posterior.mean[0]))
-    sums = [weight if offset is None else weight * np.exp(offset), weight * y, weight * mean]
+    return [weight if offset is None else weight * np.exp(offset), weight * y, weight * mean]
+
+
+def _rank(predictor: Predictor, mean: Array, offset: Array | None, sums: list[Array], ranked: Array) -> None:
+    """The predictor gives the bins their centre."""
+    family = predictor.posterior.family
+    rate = family.natural_of(mean) if offset is None else np.log(np.maximum(mean, 1e-300)) - offset
+    typical = np.nan_to_num(family.link.natural(predictor.posterior.mean[0]))
     _add_ranked((rate - typical).astype(np.float32).view(np.uint32), sums[0], sums[1], sums[2], ranked)
-    return sums
 
 
 @kernel
