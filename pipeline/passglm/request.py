@@ -48,8 +48,6 @@ class Request:
         )
         out = None if settings.get("out") is None else folder_path("out", settings["out"])
         model = Options(**options, priors=prior_texts(settings.get("prior")))
-        if model.by is not None and more.get("state"):
-            raise InputError("Segments keep no state, and each run reads the whole lake. Remove `state`.")
         return cls(
             model, Access(**access), settings["source"], out, scheduler_or_default(settings.get("scheduler")), **more
         )

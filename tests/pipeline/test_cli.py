@@ -95,3 +95,10 @@ def test_the_worker_package_needs_no_driver():
         "print(sorted({'dask', 'emcee', 'passglm'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("option", ["--where", "--by", "--offset", "--formula"])
+def test_an_option_of_one_value_is_not_given_two(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["fit", "lake", option, "a > 0", option, "b > 0"])
+    assert f"{option}: takes one value" in capsys.readouterr().err

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import passglm
-from passglm.driver import job as driver
+from passglm.driver import routes
 from passglm_workers.design import factors
 from passglm_workers.reading.columns import Kind
 from support import assert_matches, assert_same_groups, logistic, moments, refusal, shops, write, write_job
@@ -99,7 +99,7 @@ def test_a_term_that_leaves_no_noise_is_refused(rng, formula, family, cause):
 def test_it_agrees_with_the_levels_as_columns(family, link, term, monkeypatch):
     frame, formula = shops(family, 3_000), f"y ~ x + size + g + {term}"
     fit = passglm.fit(formula, frame, family=family, link=link, witnesses=1_000)
-    monkeypatch.setattr(driver, "_MANY_LEVELS", np.inf)
+    monkeypatch.setattr(routes, "_MANY_LEVELS", np.inf)
     exact = passglm.fit(formula, frame, family=family, link=link)
     assert is_integrated(fit)
     assert not is_integrated(exact)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import passglm
-from passglm.driver import job as driver
+from passglm.driver import routes
 from passglm.pooled import estimator
 from passglm.pooled.forest import forests_of
 from passglm_workers.families import FAMILIES
@@ -24,8 +24,8 @@ def is_sparse(fit):
 
 @pytest.fixture
 def sparse_route(monkeypatch):
-    monkeypatch.setattr(driver, "_MANY_LEVELS", np.inf)
-    monkeypatch.setattr(driver, "_MOST_SAMPLED", 0)
+    monkeypatch.setattr(routes, "_MANY_LEVELS", np.inf)
+    monkeypatch.setattr(routes, "_MOST_SAMPLED", 0)
 
 
 @given(seed=st.integers(0, 99), divisors=st.permutations([1, 1, 2, 6]))
@@ -80,7 +80,7 @@ def test_a_lone_row_gives_its_level_the_exact_moments(name, response, spread):
 def test_it_agrees_with_the_levels_as_columns(family, link, terms, monkeypatch):
     frame, formula = shops(family, 4_000, 0.7).query("shop < 120"), f"y ~ x + size + g + {terms}"
     exact = passglm.fit(formula, frame, family=family, link=link)
-    monkeypatch.setattr(driver, "_MOST_SAMPLED", 0)
+    monkeypatch.setattr(routes, "_MOST_SAMPLED", 0)
     fit = passglm.fit(formula, frame, family=family, link=link)
     assert (is_sparse(fit), is_sparse(exact)) == (True, False)
     assert_same_groups(fit, exact, frame)

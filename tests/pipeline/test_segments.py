@@ -1,7 +1,11 @@
+import datetime
 import json
+import shutil
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn import metrics
 
@@ -53,7 +57,7 @@ def test_a_segment_that_fails_is_named_and_stops_no_other(frame, tmp_path, capsy
         loaded["good"].predict(frame), logistic(frame, "y ~ a + b", prior="flat").predict(frame), atol=0.01
     )
     assert "No segment could be fitted" in refusal(frame.assign(y=2), by="g")
-    assert "from 1 to 5,000" in refusal(pd.concat([frame] * 3).assign(k=range(6_000)), by="k")
+    assert "up to 5,000" in refusal(pd.concat([frame] * 3).assign(k=range(6_000)), by="k")
 
 
 def test_a_job_of_segments_has_runs_and_a_history(frame, tmp_path):
@@ -66,6 +70,102 @@ def test_a_job_of_segments_has_runs_and_a_history(frame, tmp_path):
     assert (first["rows"], last["rows"]) == (1_000, len(frame))
     assert last["modes"]["b: a"] == found["b"].coefficients["mode"]["a"]
     assert "b: a" in last["moved_sd"]
+
+
+@pytest.mark.parametrize("keeps_state", [True, False])
+def test_a_job_keeps_its_cuts_its_centres_and_each_segments_references(frame, tmp_path, keeps_state):
+    job = write_job(tmp_path, formula="y ~ center(a) + g", by="cut(b, 2)", state="state")
+    is_low = frame["b"] <= (frame["b"].min() + frame["b"].max()) / 2
+    write(frame.assign(g=frame["g"].mask(is_low, frame["g"].str.upper())), tmp_path / "lake" / "0.parquet")
+    first = passglm.run(job)
+    write(frame.assign(a=frame["a"] + 2, b=frame["b"] + 1, g="0"), tmp_path / "lake" / "1.parquet")
+    if not keeps_state:
+        shutil.rmtree(tmp_path / "state")
+    later = passglm.run(job)
+    assert list(later) == list(first)
+    assert len({fit.levels["g"][0] for fit in first.values()}) == 2
+    for label, fit in later.items():
+        assert fit.levels["g"][:2] == [first[label].levels["g"][0], "0"]
+        assert fit.to_dict()["design"]["transforms"] == first[label].to_dict()["design"]["transforms"]
+    assert bool(later.warnings) != keeps_state
+    (tmp_path / "lake" / "0.parquet").unlink()
+    assert f"of 'g' in the segment {next(iter(first))!r} has no rows left" in passglm.run(job).summary()
+    assert list(passglm.run(job, relearn=True)) != list(first)
+
+
+def test_the_filter_comes_before_the_split(frame, tmp_path):
+    lake, where, kept = write(frame, tmp_path / "rows.parquet"), "0 < a <= 2", frame["a"].between(0, 2)
+    segments = logistic(lake, "y ~ b", by="cut(a, [0, 1, 2])", where=where)
+    assert sum(fit.rows for fit in segments.values()) == kept.sum()
+    measured = passglm.evaluate(segments, lake, where=where).to_dict()
+    assert (measured["rows"], measured["dropped"]) == (kept.sum(), {"where": (~kept).sum()})
+    passglm.predict(segments, lake, out=tmp_path / "scores", where=where)
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "scores"), segments.predict(frame[kept]).reindex(frame.index)
+    )
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("by", ["k", "C(k)", "k * 2"])
+def test_nan_is_a_null_label(frame, by, kind):
+    labels = np.resize(np.array([0.5, 1, np.nan, np.nan], kind), len(frame))
+    table = pa.Table.from_pandas(frame).append_column("k", pa.array(labels))
+    segments = logistic(table, "y ~ a", by=by)
+    assert passglm.evaluate(segments, table).rows == sum(fit.rows for fit in segments.values()) == len(frame) / 2
+    np.testing.assert_array_equal(segments.predict(table)["mean"].is_null(), np.isnan(labels))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1e-7, 2.0],
+        [np.float32(0.1), np.float32(3)],
+        [Decimal("1.10"), Decimal("2.00")],
+        [datetime.datetime(2020, 1, 1), datetime.datetime(2020, 1, 1, 5)],
+        [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
+    ],
+)
+def test_a_segment_is_found_by_its_own_value(frame, values):
+    segments = logistic(frame.assign(k=[values[0]] * 500 + [values[1]] * 1_500), "y ~ a", by="k")
+    assert [segments[each].rows for each in values] == [500, 1_500]
+    assert not any(other in segments for other in (None, object(), 10**30, [1], 7))
+
+
+def test_a_prior_holds_in_the_segments_that_have_its_level(frame):
+    rows = frame.assign(k=frame["a"] > 0, g=frame["g"].mask((frame["a"] > 0) & (frame["b"] > 4), "z"))
+    segments = logistic(rows, "y ~ g", by="k", prior="g[T.z]=normal(3,0.001)")
+    assert list(segments) == ["false", "true"]
+    assert segments[True].coefficients["mode"]["g[T.z]"] == pytest.approx(3, abs=0.001)
+    assert "Did you mean 'g[T.z]'" in refusal(rows, "y ~ g", by="k", prior="g[T.zz]=flat")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"by": ""}, "names none"),
+        ({"by": "g, y"}, "takes one column"),
+        ({"by": "g:y"}, "takes one column"),
+        ({"by": "g", "where": "a > 99"}, "No row is left"),
+        ({"by": "long"}, "10,001 bytes"),
+    ],
+)
+def test_a_split_that_cannot_be_made_is_refused(frame, options, cause):
+    assert cause in refusal(frame.assign(long="x" * 10_001), "y ~ a", **options)
+
+
+def test_a_dry_run_knows_the_column(frame, tmp_path, capsys):
+    words = ["fit", str(write(frame, tmp_path / "rows.parquet")), "--formula", "y ~ a", "--family", "binomial"]
+    assert main([*words, "--by", "nope", "--dry-run"]) == 2
+    assert main([*words, "--by", "g", "--dry-run", "--json"]) == 0
+    assert list(json.loads(capsys.readouterr().out)["columns"]) == ["y", "a", "g"]
+
+
+def test_a_report_measures_a_segment_on_its_own_rows(frame, tmp_path):
+    lake, page = write(frame.assign(g=frame["g"].mask(frame["a"] > 1)), tmp_path / "rows.parquet"), tmp_path / "r.html"
+    segments = logistic(lake, "y ~ a", by="g")
+    for source in (None, lake):
+        passglm.report(segments, source, out=page, segment="b")
+        assert f"Measured on {segments['b'].rows:,} rows" in page.read_text()
 
 
 def test_a_transform_learns_before_it_splits_and_cannot_filter(frame):
@@ -155,3 +255,8 @@ def test_segments_compare_only_with_the_same_split(shops):
     assert passglm.evaluate([segments, fewer], frame, unseen="null").rows == (frame["shop"] != 30).sum()
     with pytest.raises(passglm.InputError, match="same column"):
         passglm.evaluate([segments, logistic(frame, "y ~ a", by="g")], frame)
+    for one, other in (("b>3", "b > 3"), ("shop", "C(shop)")):
+        assert passglm.evaluate([logistic(frame, "y ~ a", by=by) for by in (one, other)], frame).rows == len(frame)
+    halves = [logistic(rows, "y ~ a", by="center(b) > 0") for rows in (frame, frame[:500])]
+    with pytest.raises(passglm.InputError, match="same column"):
+        passglm.evaluate(halves, frame)

@@ -43,7 +43,7 @@ def test_any_other_folder_is_refused_and_left_alone(frame, foreign, tmp_path):
     (tmp_path / foreign).parent.mkdir(exist_ok=True)
     (tmp_path / foreign).write_text("{}")
     before = contents(tmp_path)
-    assert "only an empty folder or a single earlier fit" in refusal(frame, out=tmp_path)
+    assert "only an empty folder or one with an earlier fit.json" in refusal(frame, out=tmp_path)
     with pytest.raises(passglm.InputError):
         fit.save(tmp_path)
     assert contents(tmp_path) == before

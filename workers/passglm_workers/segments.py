@@ -10,8 +10,6 @@ import pyarrow as pa
 from passglm_workers.design.layout import Design
 from passglm_workers.errors import InputError
 from passglm_workers.expressions import splitting
-from passglm_workers.expressions.expression import Expression
-from passglm_workers.reading.columns import Column
 from passglm_workers.reading.shards import IN_MEMORY, Piece, Shard, read_shard
 from passglm_workers.runtime import numerics
 from passglm_workers.sample import Sample
@@ -24,8 +22,6 @@ Found = dict[str, list[Any] | InputError]
 @dataclass(frozen=True)
 class Split:
     design: Design
-    by: Expression
-    columns: Mapping[str, Column]
     #: `draw_sample` or `summarize`, and its third argument for each segment that is wanted.
     task: Callable[..., Sample | Summary]
     arguments: Mapping[str, Any]
@@ -34,17 +30,18 @@ class Split:
 @numerics()
 def by_segment(shard: Shard, split: Split, seed: Sequence[int]) -> Found:
     found: list[Found] = []
-    size = splitting.BATCH_VALUES // len(split.columns)
-    for number, (arrow, parts) in enumerate(read_shard(shard, split.columns, size)):
+    design, size = split.design, splitting.BATCH_VALUES // len(split.design.columns)
+    assert design.by
+    for number, (arrow, parts) in enumerate(read_shard(shard, design.columns, size)):
         own: Found = {}
-        for label, rows, places in splitting.split(arrow, split.by):
+        for label, rows, places in splitting.split(arrow, design.by, design.where):
             if label is not None and label in split.arguments:
                 piece, own_seed = Piece(pa.table(rows), (0,), len(rows)), (*seed, number, int(places[0]))
                 try:
-                    own[label] = [split.task((piece,), split.design, split.arguments[label], own_seed)]
+                    own[label] = [split.task((piece,), design, split.arguments[label], own_seed)]
                 except InputError as error:
                     own[label] = InputError(str(error).replace(f"in {IN_MEMORY}", f"in {splitting.files_of(parts)}"))
-        found = [add_segments(split.design, *found, own)]
+        found = [add_segments(design, *found, own)]
     return found[0] if found else {}
 
 

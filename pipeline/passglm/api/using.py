@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from passglm.api.fitting import history, load, results_folder
 from passglm.model.options import Access
@@ -13,6 +13,9 @@ from passglm.results.runs import POINTER
 from passglm.results.segments import Segments
 from passglm.results.store import Folder, write_file
 from passglm_workers.errors import InputError, listed, suggestion
+
+if TYPE_CHECKING:
+    from passglm.scoring.scorer import Scorer
 
 Fitted = Fit | Segments
 
@@ -39,7 +42,7 @@ def predict(
     ``table_version``, ``require_success`` and ``date``, as for `fit`. The rest is as for `Fit.predict`.
     """
     from passglm.scoring.predict import predict_lake
-    from passglm.scoring.restored import Wanted
+    from passglm.scoring.wanted import Wanted
 
     lake, wanted = Access(**access), Wanted(level, scale, interval, unseen)
     scorer, folder = _loaded(fit, lake.endpoint)._scorer, Folder(folder_path("out", out), lake.endpoint)
@@ -61,15 +64,27 @@ def evaluate(
     **access: Any,
 ) -> Evaluation:
     """Measure one fit, or several on the same rows, in one read. `by` names columns for actual against expected."""
-    from passglm.scoring.evaluate import evaluate_lake
-
     if isinstance(fits, Segments) or not isinstance(fits, Mapping):
         fits = {
             f"fit {k}" if isinstance(fit, Fitted) else os.fspath(fit): fit for k, fit in enumerate(_several(fits), 1)
         }
-    lake = Access(**access)
-    scorers = {str(name): _loaded(fit, lake.endpoint)._scorer for name, fit in fits.items()}
-    return Evaluation(evaluate_lake(scorers, source, _several(by), where, unseen, lake, scheduler))
+    scorers = {str(name): _loaded(fit, access.get("endpoint"))._scorer for name, fit in fits.items()}
+    return _evaluated(scorers, source, by=by, where=where, unseen=unseen, scheduler=scheduler, **access)
+
+
+def _evaluated(
+    scorers: "Mapping[str, Scorer]",
+    source: Any,
+    *,
+    where: str | None,
+    by: str | Sequence[str] = (),
+    unseen: str = "error",
+    scheduler: Any = None,
+    **access: Any,
+) -> Evaluation:
+    from passglm.scoring.evaluate import evaluate_lake
+
+    return Evaluation(evaluate_lake(scorers, source, _several(by), where, unseen, Access(**access), scheduler))
 
 
 def report(
@@ -78,25 +93,25 @@ def report(
     """Write one HTML file about a fit. A job's ``out`` or file adds its history.
 
     Calibration is measured on `source`, with the options of `evaluate`; by default, on the fit's own lake.
-    Of segments, `segment` names the one to report.
+    Of segments, `segment` names the one to report, which is measured on its own rows.
     """
     from passglm.explain.report import render_report
+    from passglm.scoring.scorer import Scorer
 
     path, endpoint = folder_path("out", out), options.get("endpoint")
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"A report is one file, so out must end in .html, and {path} does not.")
     loaded = loaded_fit(fit, endpoint, segment)
     record, evaluation, earlier = loaded.to_dict(), None, []
+    scorers = {"fit": Scorer.of_own_rows(loaded._restored)}
     if source is not None:
-        evaluation = evaluate(loaded, source, where=where, **options)
+        evaluation = _evaluated(scorers, source, where=where, **options)
         basis = f"Measured on {evaluation.rows:,} rows of {', '.join(source_paths(source)) or 'the given data'}"
         basis += f", where {where}." if where else "."
-    elif "segment" in record:
-        basis = "It was not measured, since the fit is of one segment. Give the report that segment's rows."
     elif record["sources"]:
         own = {"date": record["date"], "unseen": "null"} | options
         try:
-            evaluation = evaluate(loaded, record["sources"], where=where or record["where"], **own)
+            evaluation = _evaluated(scorers, record["sources"], where=where or record["where"], **own)
             basis = (
                 f"Measured on {evaluation.rows:,} rows of the fit's own lake as it is now. New data is a harder test."
             )

@@ -15,6 +15,15 @@ _SOURCE = "a Parquet file, folder or glob, or a table; a path or URI"
 Add = Callable[..., Any]
 
 
+class _Once(argparse.Action):
+    """argparse would let a second --where replace the first."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        if getattr(namespace, self.dest, self.default) not in (self.default, values):
+            raise argparse.ArgumentError(self, "takes one value, and was given two")
+        setattr(namespace, self.dest, values)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="passglm", description=passglm.__doc__)
     parser.add_argument("--version", action="version", version=f"passglm {passglm.__version__}")
@@ -27,6 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=purpose, description=purpose, epilog=f"example: passglm {name} {example}",
             argument_default=argparse.SUPPRESS,
         )  # fmt: skip
+        own.register("action", None, _Once)
         own.set_defaults(handler=handler, as_json=False)
         own.add_argument("--json", dest="as_json", action="store_true", help="print JSON in place of the table")
         for group in groups:

@@ -10,6 +10,7 @@ import numpy as np
 from passglm.driver.pilot import run_chains
 from passglm.driver.progress import Progress
 from passglm.driver.reader import Reader
+from passglm.driver.routes import require_few_group_effects
 from passglm.driver.state import State
 from passglm.executor import Executor
 from passglm.lake.lake import Lake
@@ -20,7 +21,7 @@ from passglm.model.formula import Model
 from passglm.model.options import Options
 from passglm.reducer.errors import Errors, dispersion_misfit, find_errors
 from passglm.reducer.objective import Point
-from passglm.reducer.reducer import Answer, Reducer
+from passglm.reducer.reducer import Answer, Centre, Reducer
 from passglm.results.assemble import assemble
 from passglm.results.estimate import Estimate
 from passglm.results.fit import Fit
@@ -29,7 +30,7 @@ from passglm.sampling.groups import GroupTarget
 from passglm.sampling.sampler import LOOSELY_MIXED, MAX_DOUBLINGS, Draws, sample
 from passglm.sampling.target import PosteriorTarget
 from passglm_workers.design.encoding import row_bytes
-from passglm_workers.design.layout import Block, Design, Layout
+from passglm_workers.design.layout import Design, Label
 from passglm_workers.errors import ConvergenceError
 from passglm_workers.levels.sums import LevelGuide
 from passglm_workers.runtime import Array
@@ -45,11 +46,7 @@ _WITNESSES_PER_COLUMN, _LEAST_WITNESSES, _MOST_WITNESSES = 1_000, 60_000, 200_00
 _COSTLY_CHECK = 60
 # So that the rows of a group of under 20 are held, however few witnesses there are.
 _HELD_PER_LEVEL = 40
-# A term of group effects is integrated out once it has this many levels, while all others have at most so many.
-_MANY_LEVELS, _BESIDE_INTEGRATED = 300, 100
-# Past this many levels as columns, emcee would take longer than a few more passes.
-_MOST_SAMPLED = 1_000
-# So would more doublings of the draws, on a lake of up to so many rows, where one of several scales is near 0.
+# Where one of several scales is near 0, more doublings of the draws take longer than passes over so many rows.
 _DOUBLINGS, _CHEAP_TO_READ = 4, 20_000_000
 _WITNESS_BYTES, _ROWS_PER_NUMERIC = 48 << 20, 10
 
@@ -58,13 +55,6 @@ class Randomness(IntEnum):
     """Each use of randomness has its own stream of the seed."""
 
     SAMPLE, CHAINS, WAVES, WITNESSES, DRAWS, SWEEPS, THINNING = range(7)
-
-
-class Reroute(Exception):
-    """The group effects are too many to be columns. One term can be integrated out, or else none is named."""
-
-    def __init__(self, integrated: Block | None) -> None:
-        self.integrated = integrated
 
 
 @dataclass(frozen=True)
@@ -120,7 +110,6 @@ class Job:
         return sample(target, least, rng, self.local, names)
 
     def start(self) -> State:
-        """Runs the chains on a sample, and settles their aggregate on that sample's own mode."""
         self.progress.show("running the chains")
         if self.is_small:
             groups = self.plan(self.design.guessed_width)
@@ -128,20 +117,23 @@ class Job:
             sample = self.reader.holding(held, layout)
         else:
             sample = self.reader.sample(self.budget(self.design.guessed_width), self.seed(Randomness.SAMPLE))
-        self.require_few_group_effects(sample.layout)
-        chains = run_chains(
-            sample.witnesses.rows, sample.tally, self.design, self.executor, self.seed(Randomness.CHAINS)
-        )
-        centre, layout = self.reducer.steer([sample], None, chains.centre)[0], sample.layout
+        require_few_group_effects(self.design, sample.layout)
+        (centre, chains), layout = self.first_centre(sample), sample.layout
         if self.is_small:
             parts = even_parts(len(groups), self.most_groups(layout.width))
             summaries = {number: self.reader.holding(held[part], layout) for number, part in enumerate(parts)}
-            return State([sum(groups[part], ()) for part in parts], layout, centre, chains.report, summaries)
+            return State([sum(groups[part], ()) for part in parts], layout, centre, chains, summaries)
         guide = Guide(layout, centre.theta, centre.family, centre.level, sample.tally.squares, (), Quota(0, 0, np.inf))
         anchor = expand([sample.witnesses.rows], self.design, guide, self.seed(Randomness.WITNESSES))
         if self.design.integrated:
             centre = replace(centre, is_well_conditioned=False, levels=LevelGuide.first(centre.family))
-        return State(self.plan(layout.width), layout, centre, chains.report, anchor=anchor)
+        return State(self.plan(layout.width), layout, centre, chains, anchor=anchor)
+
+    def first_centre(self, sample: Summary) -> tuple[Centre, dict[str, Any]]:
+        """The chains' aggregate on a sample, settled on that sample's own mode, and their report."""
+        rows, seed = sample.witnesses.rows, self.seed(Randomness.CHAINS)
+        chains = run_chains(rows, sample.tally, self.design, self.executor, seed)
+        return self.reducer.steer([sample], None, chains.centre)[0], chains.report
 
     def read_in_waves(self, state: State) -> None:
         """The first pass. Each wave is centred on all before it, and the small, stale ones get denser witnesses."""
@@ -165,17 +157,23 @@ class Job:
 
     def refine(self, state: State) -> Answer:
         """Reads the stalest groups again until the contract holds."""
-        for checks in range(MAX_CHECKS):
-            self.progress.show("checking the error")
-            outcome = self.reducer.conclude(state.in_order, state.centre)
-            if isinstance(outcome, Answer):
-                return outcome
-            state.centre, suspicion = outcome.centre, outcome.suspicion
-            state.focus += outcome.focus
-            if not checks:
-                self.aim(state, outcome.stale)
-            self.read(state, outcome.stale, 1 / self.lake.rows)
-        raise suspicion or ConvergenceError(
+        while not isinstance(outcome := self.check(state), Answer):
+            if state.failed_checks == 1:
+                self.aim(state, outcome)
+            self.read(state, outcome, 1 / self.lake.rows)
+        return outcome
+
+    def check(self, state: State) -> Answer | list[int]:
+        """Or else the groups to read again, around the state's new centre."""
+        self.progress.show("checking the error")
+        outcome = self.reducer.conclude(state.in_order, state.centre)
+        if isinstance(outcome, Answer):
+            return outcome
+        state.centre, state.failed_checks = outcome.centre, state.failed_checks + 1
+        state.focus += outcome.focus
+        if state.failed_checks < MAX_CHECKS:
+            return outcome.stale
+        raise outcome.suspicion or ConvergenceError(
             f"The error was still above the tolerance after {self.reader.passes:.1f} passes over the lake. Raise "
             "--witnesses or --tolerance, take the log of a heavy-tailed predictor, or give rare levels a narrow prior."
         )
@@ -186,7 +184,8 @@ class Job:
         most_held = (
             max(budget, _HELD_PER_LEVEL * state.layout.width) if budget and self.model.written.groups else budget
         )
-        guide, seed = state.guide(min(share * budget, 2), most_held), (*self.seed(Randomness.WITNESSES), state.waves)
+        guide = state.guide(min(share * budget, 2), most_held, self.lake.rows)
+        seed = (*self.seed(Randomness.WITNESSES), state.waves)
         state.forget(numbers)
         groups = [state.groups[number] for number in numbers]
         if self.is_small:
@@ -197,26 +196,17 @@ class Job:
         else:
             summaries = self.reader.summarize(groups, guide, seed, lambda k, summary: self.arrived(groups[k], summary))
         state.add(dict(zip(numbers, summaries, strict=True)), self.design)
-        self.require_few_group_effects(state.layout)
-
-    def require_few_group_effects(self, layout: Layout) -> None:
-        """Or the job starts again, by a route for many."""
-        blocks = self.design.blocks
-        sizes = np.bincount(layout.block_of[layout.dense :], minlength=len(blocks)) * [each.pooled for each in blocks]
-        most, total = sizes.max(initial=0), sizes.sum()
-        if self.design.integrated:
-            if total > _BESIDE_INTEGRATED:
-                raise Reroute(None)
-        elif most >= _MANY_LEVELS and total - most <= _BESIDE_INTEGRATED and blocks[sizes.argmax()].can_be_integrated:
-            raise Reroute(blocks[sizes.argmax()])
-        elif total > _MOST_SAMPLED:
-            raise Reroute(None)
+        require_few_group_effects(self.design, state.layout)
 
     def aim(self, state: State, stale: list[int]) -> None:
         """A job that will run again moves the centre to where its mode is heading."""
 
     def arrived(self, group: Group, summary: Summary) -> None:
         """A job that can resume stores the summary."""
+
+    def references(self, segment: str) -> dict[str, list[Label]]:
+        """A job that has run before remembers each segment's reference levels."""
+        return {}
 
     def plan(self, width: int) -> list[Group]:
         if self.design.integrated:

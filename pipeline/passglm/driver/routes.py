@@ -1,12 +1,44 @@
 """The default method's four routes. How many levels a model has is known only once rows are read."""
 
-from passglm.driver.job import Job, Reroute
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from passglm.results.fit import Fit
 from passglm.sampling.sampler import Unmixed
-from passglm_workers.design.layout import MAX_COEFFICIENTS, MAX_POOLED, TooManyLevels
+from passglm_workers.design.layout import MAX_COEFFICIENTS, MAX_POOLED, Block, Design, Layout, TooManyLevels
+
+if TYPE_CHECKING:
+    from passglm.driver.job import Job
+
+# A term of group effects is integrated out once it has this many levels, while all others have at most so many.
+_MANY_LEVELS, _BESIDE_INTEGRATED = 300, 100
+# Past this many levels as columns, emcee would take longer than a few more passes.
+_MOST_SAMPLED = 1_000
 
 
-def fit_default(job: Job) -> Fit:
+class Reroute(Exception):
+    """The group effects are too many to be columns. One term can be integrated out, or else none is named."""
+
+    def __init__(self, integrated: Block | None) -> None:
+        self.integrated = integrated
+
+
+def require_few_group_effects(design: Design, layout: Layout) -> None:
+    """Or the job starts again, by a route for many."""
+    blocks = design.blocks
+    sizes = np.bincount(layout.block_of[layout.dense :], minlength=len(blocks)) * [each.pooled for each in blocks]
+    most, total = sizes.max(initial=0), sizes.sum()
+    if design.integrated:
+        if total > _BESIDE_INTEGRATED:
+            raise Reroute(None)
+    elif most >= _MANY_LEVELS and total - most <= _BESIDE_INTEGRATED and blocks[sizes.argmax()].can_be_integrated:
+        raise Reroute(blocks[sizes.argmax()])
+    elif total > _MOST_SAMPLED:
+        raise Reroute(None)
+
+
+def fit_default(job: "Job") -> Fit:
     """A model with many levels starts again: with one term integrated out, with sparse terms, or as a wide one."""
     while True:
         try:

@@ -37,6 +37,7 @@ class State:
     modes: list[Array] = field(default_factory=list)
     #: Waves read so far, which seeds the next.
     waves: int = 0
+    failed_checks: int = 0
 
     @property
     def in_order(self) -> list[Summary]:
@@ -53,8 +54,7 @@ class State:
     def rows(self, numbers: Sequence[int]) -> int:
         return sum(rows_in(self.groups[number]) for number in numbers)
 
-    def guide(self, witness_rate: float, budget: int) -> Guide:
-        lake_rows = self.rows(range(len(self.groups)))
+    def guide(self, witness_rate: float, budget: int, lake_rows: int) -> Guide:
         tally = total_tally([*self.in_order, self.anchor] if self.anchor else self.in_order)
         squares = tally.squares * lake_rows / max(tally.rows + tally.dropped.total(), 1)
         quota = Quota.of(witness_rate, budget, lake_rows, self.layout.width)

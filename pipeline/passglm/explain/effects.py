@@ -16,7 +16,8 @@ from passglm.model.coding import part_coefficients
 from passglm.model.formula import INTERCEPT, Term
 from passglm.results.table import RATIOS
 from passglm.results.text import rounded
-from passglm.scoring.restored import Restored, require_level
+from passglm.scoring.restored import Restored
+from passglm.scoring.wanted import require_level
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.expressions.tree import Name, Node, Operation, substituted, walk

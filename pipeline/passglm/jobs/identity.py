@@ -20,7 +20,7 @@ def model_settings(options: Options, lake: Lake) -> dict[str, Any]:
     return {
         "formula": "".join(options.formula.split()),
         "family": [family.name, family.link.name, family.constant],
-        **{name: getattr(options, name) for name in ("offset", "weights", "trials", "cluster")},
+        **{name: getattr(options, name) for name in ("offset", "weights", "trials", "cluster", "by")},
         "method": options.method == "chebyshev",  # it keeps no summaries
         "where": lake.where and _undated(lake.where.tree),
     }

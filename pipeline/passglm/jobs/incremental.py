@@ -22,7 +22,7 @@ from passglm.model.formula import Model
 from passglm.reducer.objective import Point
 from passglm.reducer.reducer import Answer, Centre, total_tally
 from passglm.results.parts import restored_cells
-from passglm_workers.design.layout import Layout, padded
+from passglm_workers.design.layout import Label, Layout, padded
 from passglm_workers.errors import ConvergenceError, InputError, Outgrown
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.summary import Summary
@@ -114,6 +114,9 @@ class IncrementalJob(Job):
             else:
                 orphans.update(members)
                 self.memory.ledger.remove(name)
+
+    def references(self, segment: str) -> dict[str, list[Label]]:
+        return self.memory.record["references"].get(segment, {})
 
     def plan(self, width: int) -> list[Group]:
         return [self._group(members, width) for members in regroup(self.lake, self._size(width), [], set())[1]]

@@ -46,8 +46,6 @@ def job_request(
     settings = written | {key: value for key, value in overrides.items() if value is not None}
     settings = {key: value for key, value in settings.items() if key not in OUTPUT_FLAGS}
     given = settings.pop("state", None)
-    if settings.get("by") is not None and not given:
-        return Request.of(settings, relearn=relearn, keeps_runs=True)
     state = given or default_state(folder_path("out", settings.get("out", file)), settings.get("endpoint"))
     return Request.of(
         settings, state=folder_path("state", state), has_default_state=not given, relearn=relearn, keeps_runs=True

@@ -12,7 +12,8 @@ from passglm.model.formula import Model
 from passglm.request import Request
 from passglm.results import runs
 from passglm.results.fit import Fit
-from passglm.results.store import FITS, Folder
+from passglm.results.segments import Segments
+from passglm.results.store import Folder
 from passglm_workers.design.layout import Label
 from passglm_workers.errors import InputError, listed
 
@@ -20,7 +21,10 @@ from passglm_workers.errors import InputError, listed
 Build = Callable[[dict[str, Any], dict[str, list[Label]]], Model]
 
 # What gives the coefficients their meaning. Each result keeps it too, since the state may be lost.
+# The reference levels, all so far and those in force, are by segment and then by factor.
 _DEFINITION = ("settings", "shape", "references", "in_force")
+#: The one segment of a plain fit.
+_WHOLE = ""
 
 
 @dataclass
@@ -53,7 +57,7 @@ class Memory:
         elif not set(record["sources"]) & set(lake.sources):
             reason = "The source changed"
         else:
-            model = build(record["learned"], record["references"])
+            model = build(record["learned"], record["references"].get(_WHOLE, {}))
             if model_shape(model) == record["shape"]:
                 return cls(ledger, model, record | {"sources": lake.sources}, arrays, is_recalled=True)
             reason = "The model changed with the lake's columns or their types"
@@ -67,31 +71,36 @@ class Memory:
     def save(self) -> None:
         self.ledger.write(HEAD, self.record, self.arrays)
 
-    def conclude(self, fit: Fit) -> dict[str, Any]:
-        """The run's notes, and the model's definition. A reference keeps its claim while it has no rows."""
-        references, before = self.record["references"], self.record["in_force"]
-        now = {name: labels[0] for name, labels in fit.levels.items()}
-        for name, label in now.items():
+    def conclude(self, result: Fit | Segments) -> dict[str, Any]:
+        """The run's notes, and the model's definition."""
+        for segment, fit in result.items() if isinstance(result, Segments) else [(_WHOLE, result)]:
+            place = f" in the segment {segment!r}" * isinstance(result, Segments)
+            self._follow_references(fit, segment, place)
+        if self.ledger.damaged:
+            self.notes.append(f"{len(self.ledger.damaged)} of the state's files were damaged, and have been rebuilt.")
+        notes = list(dict.fromkeys(self.notes))
+        self.record["notes"] = []
+        return {"notes": notes, "definition": {key: self.record[key] for key in _DEFINITION}}
+
+    def _follow_references(self, fit: Fit, segment: str, place: str) -> None:
+        """A reference keeps its claim while it has no rows."""
+        references, before = (self.record[key].setdefault(segment, {}) for key in ("references", "in_force"))
+        for name, (label, *_) in fit.levels.items():
             references[name] = list(dict.fromkeys([*references.get(name, ()), label]))
             if before.get(name, label) != label:
                 cause = "was a stand-in" if before[name] in fit.levels[name] else "has no rows left"
                 self.notes.append(
-                    f"The reference level {before[name]!r} of {name!r} {cause}, so it is now {label!r}. The intercept "
-                    "and that factor's coefficients do not compare with the last run's."
+                    f"The reference level {before[name]!r} of {name!r}{place} {cause}, so it is now {label!r}. The "
+                    "intercept and that factor's coefficients do not compare with the last run's."
                 )
-        if self.ledger.damaged:
-            self.notes.append(f"{len(self.ledger.damaged)} of the state's files were damaged, and have been rebuilt.")
-        notes = list(dict.fromkeys(self.notes))
-        self.record |= {"in_force": now, "notes": []}
-        return {"notes": notes, "definition": {key: self.record[key] for key in _DEFINITION}}
+            before[name] = label
 
 
 def _published(request: Request) -> dict[str, Any]:
     """The definition in the latest result."""
     if request.out and request.keeps_runs:
         with suppress(InputError, LookupError, TypeError):
-            manifest = FITS.manifest(runs.latest(Folder(request.out, request.access.endpoint)))
-            fit = (manifest or {})[FITS.noun]
+            fit = runs.record_in(runs.latest(Folder(request.out, request.access.endpoint)))
             definition = {key: fit["job"]["definition"][key] for key in _DEFINITION}
             notes = ["There was no usable state, so the whole lake was read. Knots and references are the last run's."]
             return definition | {"sources": fit["sources"], "learned": fit["design"]["transforms"], "notes": notes}

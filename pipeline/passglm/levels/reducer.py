@@ -59,7 +59,7 @@ class LevelReducer(Reducer):
         Gives the last sound point, and the term there unless the search broke off.
         """
         assert prior.integrated
-        tally, coding, design = marginal.summary.tally, self._coding(marginal.summary.layout), self._model.design
+        tally, coding, design = marginal.summary.tally, self.coding(marginal.summary.layout), self._model.design
         variance = tally.response_scatter / tally.rows if self._family.has_dispersion else 1.0
         given = sound = Given(marginal, marginal.within.centre, *(self._noise or (prior.integrated.value, variance)))
         for _ in range(_MAX_STEPS):

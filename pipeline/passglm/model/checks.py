@@ -3,7 +3,7 @@
 from passglm.model.coding import Coding
 from passglm.model.formula import Model
 from passglm.model.options import Options
-from passglm.model.priors import parse_priors, require_known_names
+from passglm.model.priors import parse_priors, require_known_names, subjects_of
 from passglm_workers.design.encoding import Dropped
 from passglm_workers.design.layout import Design
 from passglm_workers.errors import InputError, suggestion
@@ -11,7 +11,8 @@ from passglm_workers.summaries.summary import Tally
 
 
 def require_fitting(options: Options, model: Model, coding: Coding, tally: Tally, parameter: str | None) -> None:
-    require_known_names(parse_priors(options.priors), coding, parameter)
+    if not model.design.by:  # another segment may have what this one lacks
+        require_known_names(parse_priors(options.priors), subjects_of(coding), parameter)
     if not model.references:  # they were there in an earlier run
         _require_chosen_levels(coding)
     if not options.allow_missing:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -45,6 +46,8 @@ class Written:
     roles: dict[str, list[Expression]]
     terms: list[Product]
     groups: list[Block]
+    #: What splits the rows into segments, if anything does.
+    by: list[Expression]
 
     @property
     def factors(self) -> list[Expression]:
@@ -100,8 +103,8 @@ def build_model(
     cluster = [Expression.of_column(options.cluster)] if options.cluster else []
     roles = (part for parts in written.roles.values() for part in parts)
     used = [*roles, *cluster, *written.factors]
-    columns = {name: lake.column(name) for each in (*used, lake.where) if each for name in each.columns}
-    for each in cluster:
+    columns = {name: lake.column(name) for each in (*used, *written.by, lake.where) if each for name in each.columns}
+    for each in (*cluster, *written.by):
         each.kind(columns)
     model, required = (
         model_from(family, written, columns, surveyor, learned or {}, references or {}),
@@ -130,7 +133,7 @@ def model_from(
     if any(product == (response,) for product in written.terms):
         raise InputError(f"The response {response.text!r} is also a predictor. Remove it from the right of the ~.")
 
-    transforms = Transforms([*roles.values(), *factors], response if labelled else None, surveyor, learned)
+    transforms = Transforms([*roles.values(), *factors, *written.by], response if labelled else None, surveyor, learned)
     roles = {role: transforms.single(expression) for role, expression in roles.items()}
     outcomes = transforms.learned[RESPONSE] if labelled else {}
     if labelled:
@@ -140,7 +143,8 @@ def model_from(
         written.terms, [_resolved(each, transforms, columns) for each in written.groups], transforms, columns
     )
     offset, weights, trials = map(roles.get, ("offset", "weights", "trials"))
-    design = Design(family, roles["response"], offset, weights, numerics, blocks, columns, (), trials)
+    by = next(map(transforms.single, written.by), None)
+    design = Design(family, roles["response"], offset, weights, numerics, blocks, columns, (), trials, by=by)
     return Model(design, terms, outcomes.get("success"), transforms.learned, references, written)
 
 
@@ -196,13 +200,23 @@ def _written(options: Options, lake: Lake) -> Written:
     for (term,) in filter(is_offset, products):
         roles.setdefault("offset", []).append(Expression.parse(term.text.removeprefix("offset(").removesuffix(")")))
     taken = {options.cluster, *(column for parts in roles.values() for part in parts for column in part.columns)}
-    taken |= set(lake.expression(options.by).columns if options.by else ())
+    by = [] if options.by is None else [_split(options.by, lake)]
+    taken |= {column for each in by for column in each.columns}
     taken |= {column for group in groups for factor in group.factors for column in factor.columns}
     _, products = parse_formula(formula, [column for column in lake.dot_columns if column not in taken])
     products = [product for product in products if not is_offset(product)]
     if not products:
         raise InputError("The formula has an offset and no term. Give it an intercept.")
-    return Written(roles, products, groups)
+    return Written(roles, products, groups, by)
+
+
+def _split(text: str, lake: Lake) -> Expression:
+    names = {name.strip() for name in re.split("[,:]", text)}
+    if text not in lake.column_names and len(names) > 1 and names <= set(lake.column_names):
+        raise InputError(f"--by takes one column, and {text!r} has several. Join them into one in the lake.")
+    if not text.strip() or not (by := lake.expression(text)).columns:
+        raise InputError(f"--by needs a column, and {text!r} names none.")
+    return by
 
 
 def _require_usable(roles: dict[str, Expression | None], factors: list[Expression], columns: dict[str, Column]) -> None:

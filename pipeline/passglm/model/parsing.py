@@ -64,8 +64,7 @@ def _parse(text: str, dot_columns: tuple[str, ...]) -> tuple[Expression, list[Pr
         raise InputError(_STRAY_BAR.format(text))
     if not len(right):
         raise InputError("The formula needs an intercept or a term that is no group effect. Remove its 0 or -1.")
-    if len(right) > NARROW_COEFFICIENTS:
-        raise InputError(f"The formula has {len(right):,} terms, and the limit is {NARROW_COEFFICIENTS:,}.")
+    _require_few_terms(len(right))
     products = [() if term == "1" else tuple(map(_expression, term.factors)) for term in right]
     return _expression(left[0].factors[0]), products
 
@@ -91,6 +90,8 @@ def _require_small(text: str, dot_columns: int) -> None:
         return  # the parse itself says why
     for node in nodes:
         nodes += node.args if isinstance(node, ASTNode) else ()
+    # formulaic takes the square of their number to add them up.
+    _require_few_terms(1 + sum(isinstance(node, ASTNode) and node.operator.symbol == "+" for node in nodes))
     sizes: dict[int, float] = {}
     for node in reversed(nodes):
         sizes[id(node)] = (
@@ -101,6 +102,11 @@ def _require_small(text: str, dot_columns: int) -> None:
                 f"The formula multiplies out to more than {MAX_PRODUCTS:,} products, and can have "
                 f"{NARROW_COEFFICIENTS:,} terms. Write fewer interactions."
             )
+
+
+def _require_few_terms(count: int) -> None:
+    if count > NARROW_COEFFICIENTS:
+        raise InputError(f"The formula has {count:,} terms, and the limit is {NARROW_COEFFICIENTS:,}.")
 
 
 def _size(node: ASTNode, sizes: list[float], dot_columns: int) -> float:

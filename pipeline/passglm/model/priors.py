@@ -123,9 +123,14 @@ def _once_each(pairs: Iterable[tuple[str | None, Distribution]]) -> Requests:
     return requests
 
 
-def _resolved(requests: Requests, coding: Coding) -> Requests:
+def subjects_of(coding: Coding) -> list[str]:
+    """What a prior can name, besides the family's parameter."""
+    return [*coding.names[: coding.fixed], *coding.terms[: coding.fixed], *map(scale_name, coding.pooled)]
+
+
+def _resolved(requests: Requests, subjects: Iterable[str]) -> Requests:
     """formulaic respaces an expression, and drops the backticks of a name. A prior may have it as it was typed."""
-    names = {*coding.names, *coding.terms, *map(scale_name, coding.pooled)}
+    names = set(subjects)
     by_plain_name = {name.translate(_PLAIN): name for name in sorted(names)} if set(requests) - {None, *names} else {}
     return _once_each(
         (name if name is None or name in names else by_plain_name.get(name.translate(_PLAIN), name), own)
@@ -133,11 +138,9 @@ def _resolved(requests: Requests, coding: Coding) -> Requests:
     )
 
 
-def require_known_names(requests: Requests, coding: Coding, parameter: str | None) -> None:
-    names = dict.fromkeys(
-        [*coding.names[: coding.fixed], *coding.terms[: coding.fixed], *map(scale_name, coding.pooled)]
-    )
-    for name in _resolved(requests, coding):
+def require_known_names(requests: Requests, subjects: Iterable[str], parameter: str | None) -> None:
+    names = dict.fromkeys(subjects)
+    for name in _resolved(requests, names):
         if name is not None and name not in names and name != parameter:
             raise InputError(
                 f"A prior names {name!r}, which is no coefficient, term or parameter of this model. "
@@ -155,11 +158,10 @@ def response_sd(tally: Tally) -> float:
 
 def predictor_scale(family: Family, tally: Tally) -> tuple[float, float]:
     """The level and the unit of the linear predictor, where those depend on the response's units."""
-    level = family.predictor(tally.response_mean)
     if family.link.name == "identity":
-        return level - tally.offset_sum / tally.rows, response_sd(tally) or 1.0
+        return tally.null_level(family), response_sd(tally) or 1.0
     if family.link.name in ("inverse", "inverse_squared", "sqrt"):
-        return level - tally.offset_sum / tally.rows, abs(level)
+        return tally.null_level(family), abs(family.predictor(tally.response_mean))
     return 0.0, 1.0
 
 
@@ -167,7 +169,8 @@ def build_prior(requests: Requests, coding: Coding, tally: Tally, family: Family
     (mean, sd), (level, unit) = coding.moments(tally), predictor_scale(family, tally)
     default_scales = unit * _SLOPE_SCALE / np.where(coding.indicator, 1.0, spread_or_size(mean, sd))
 
-    requests, distributions, descriptions, centred = _resolved(requests, coding), [], {}, np.zeros((len(coding), 1))
+    requests = _resolved(requests, subjects_of(coding))
+    distributions, descriptions, centred = [], {}, np.zeros((len(coding), 1))
     constant = np.isin(np.arange(len(coding)), coding.constant or ())
     for number, (name, term) in enumerate(zip(coding.names[: coding.fixed], coding.terms, strict=False)):
         chosen, note = requests.get(name) or requests.get(term) or requests.get(None), ""

@@ -41,7 +41,7 @@ class Passes:
         (census, coding, prior), family = model, job.design.family
         self._job, self._model, self._levels = job, model, len(coding) - coding.fixed
         tally = census.tally
-        self._null_level = family.predictor(tally.response_mean) - tally.offset_sum / tally.rows
+        self._null_level = tally.null_level(family)
         self._position = self._null_level * np.isin(np.arange(len(coding)), coding.constant or ())
         self._root = np.empty((census.layout.width, 0), np.float32)
         self._scales = np.array([*(each.value for each in prior.scales), response_sd(tally) if family.quadratic else 1])
@@ -86,8 +86,7 @@ class Passes:
         job.progress.show("sampling", f"{job.reader.passes:.2f} passes")
         if not self._is_near:  # the gains of a belief that is far off would lead the scales astray
             sums.pulls[:] = sums.bends[:] = 0
-        null, self._unfollowed = sums.further.null, sums.unfollowed / census.tally.rows
-        self._null_level += float(np.clip(null.score[0] / null.curvature[0, 0], -1, 1))
+        self._null_level, self._unfollowed = sums.further.next_level, sums.unfollowed / census.tally.rows
         return Surrogate(sums, belief, coding, prior, self._position[: coding.fixed], self._scales)
 
     def _sample(self, surrogate: Surrogate) -> Moments:

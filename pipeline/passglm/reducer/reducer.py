@@ -117,7 +117,7 @@ class Reducer:
         tally = total_tally([*summaries, anchor] if anchor else summaries)
         if tally.response_scatter == 0 and self._family.parameter and not self._family.quadratic:
             return centre, np.zeros(len(summaries), bool)  # these rows say nothing of the noise
-        coding = self._coding(evidence.layout)
+        coding = self.coding(evidence.layout)
         prior = build_prior(self._requests, coding, tally, self._family, self._parameter)
         ridge = _ridge(evidence.layout, tally, self._model.design.valued_blocks)
         ridge = coding.project(ridge) / predictor_scale(self._family, tally)[1] ** 2
@@ -158,7 +158,7 @@ class Reducer:
 
     def _posed(self, evidence: Evidence, tally: Tally) -> tuple[Coding, Prior]:
         """The first time, it refuses a model that has no posterior."""
-        coding = self._coding(evidence.layout)
+        coding = self.coding(evidence.layout)
         prior = build_prior(self._requests, coding, tally, self._family, self._parameter)
         if not self._identified:
             require_fitting(self.options, self._model, coding, tally, self._parameter)
@@ -169,7 +169,7 @@ class Reducer:
             self._identified = True
         return coding, prior
 
-    def _coding(self, layout: Layout) -> Coding:
+    def coding(self, layout: Layout) -> Coding:
         if self._coded is None or self._coded[0].cells != layout.cells:
             self._coded = layout, build_coding(self._model, layout)
         return self._coded[1]

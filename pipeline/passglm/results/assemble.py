@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from passglm.sampling.diagnostics import STATISTICS
 from passglm.sampling.sampler import Draws
 from passglm_workers.design.encoding import FILTERED
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.reading.columns import Column
 from passglm_workers.runtime import Array
 
 # JSON has no infinity.
@@ -105,26 +104,22 @@ def _ratios(coefficients: dict[str, dict[str, float]]) -> dict[str, dict[str, fl
     }
 
 
-def written(expressions: Sequence[Expression]) -> list[dict[str, Any]]:
+def _written(expressions: Sequence[Expression]) -> list[dict[str, Any]]:
     return [{"text": each.text, "column": each.column} for each in expressions]
-
-
-def stored_columns(columns: Mapping[str, Column]) -> dict[str, Any]:
-    return {
-        "columns": {name: str(column.kind) for name, column in columns.items()},
-        "types": {name: column.type_name for name, column in columns.items()},
-        "factors": [name for name, column in columns.items() if column.categorical],
-    }
 
 
 def _design(lake: Lake, model: Model, estimate: Estimate) -> dict[str, Any]:
     """All that is needed to build the same columns from other data."""
-    moments = np.transpose(estimate.coding.moments(estimate.tally)).tolist()
-    return stored_columns(model.design.columns) | {
+    moments, columns = np.transpose(estimate.coding.moments(estimate.tally)).tolist(), model.design.columns
+    return {
+        "columns": {name: str(column.kind) for name, column in columns.items()},
+        "types": {name: column.type_name for name, column in columns.items()},
+        "factors": [name for name, column in columns.items() if column.categorical],
         "partitions": {name: str(kind) for name, kind in lake.partitions.items()},
-        "roles": {role: written(parts) for role, parts in model.written.roles.items()},
-        "terms": list(map(written, model.written.terms)),
-        "groups": {each.name: [written(each.factors), written(each.values)] for each in model.written.groups},
+        "roles": {role: _written(parts) for role, parts in model.written.roles.items()},
+        "terms": list(map(_written, model.written.terms)),
+        "groups": {each.name: [_written(each.factors), _written(each.values)] for each in model.written.groups},
+        "by": _written(model.written.by),
         "moments": dict(zip(estimate.coding.names[: estimate.coding.fixed], moments, strict=False)),
         "transforms": model.learned,
         "levels": {factor.text: labels for factor, labels in estimate.coding.levels.items() if not factor.is_tokens},

@@ -111,7 +111,7 @@ class Fit:
             interval: For the ``mean``, or for a new ``observation``.
             unseen: A level that the fit has not seen is an ``error``, gives a ``null``, or counts as the ``reference``.
         """
-        from passglm.scoring.restored import Wanted
+        from passglm.scoring.wanted import Wanted
 
         return self._predictor(data, Wanted(level, scale, interval, unseen))
 

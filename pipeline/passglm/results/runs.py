@@ -71,13 +71,18 @@ def history(out: Folder, last: int | None) -> list[dict[str, Any]]:
 
 def _records(out: Folder) -> Any:
     for name in filter(_RUN.fullmatch, reversed((out / _RUNS).names())):
-        for stored in (FITS, SEGMENTS):
-            if manifest := stored.manifest(folder := folder_of(out, name)):  # a run that was killed has none
-                stored.require_version(manifest, folder)
-                with stored.reading(folder):
-                    record = manifest[stored.noun]
-                    record = record if stored is FITS else _as_one(record)
-                yield name, record
+        if record := record_in(folder_of(out, name)):
+            yield name, record
+
+
+def record_in(folder: Folder) -> dict[str, Any]:
+    """Segments come as one fit, and a run that was killed as nothing."""
+    for stored in (FITS, SEGMENTS):
+        if manifest := stored.manifest(folder):
+            stored.require_version(manifest, folder)
+            with stored.reading(folder):
+                return manifest[stored.noun] if stored is FITS else _as_one(manifest[stored.noun])
+    return {}
 
 
 def _as_one(record: dict[str, Any]) -> dict[str, Any]:
@@ -87,7 +92,7 @@ def _as_one(record: dict[str, Any]) -> dict[str, Any]:
         "rows": sum(fit["rows"] for fit in fits.values()),
         "error_sd": max(fit["error_sd"] for fit in fits.values()),
     }
-    return record | totals | {"date": next(iter(fits.values()))["date"], "coefficients": named}
+    return next(iter(fits.values())) | record | totals | {"coefficients": named}
 
 
 def _changes(record: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:

@@ -30,25 +30,24 @@ class Segments(Mapping[str, Fit]):
         #: For each segment that could not be fitted, why.
         self.failures: dict[str, str] = record["failures"]
         self.passes: float = record["passes"]
-        self.warnings = [f"The segment {label!r} could not be fitted. {why}" for label, why in self.failures.items()]
+        failed = (f"The segment {label!r} could not be fitted. {why}" for label, why in self.failures.items())
+        self.warnings: list[str] = [*record.get("job", {}).get("notes", ()), *failed]
 
     @classmethod
     def of(
-        cls, split: dict[str, Any], ended: Mapping[str, Fit | str], passes: float, left_out: int, sources: list[str]
+        cls, by: str, ended: Mapping[str, Fit | str], passes: float, left_out: int, sources: list[str]
     ) -> "Segments":
-        by, fits = split["by"]["text"], {label: fit for label, fit in ended.items() if isinstance(fit, Fit)}
-        record = {"by": by, "split": split, "passes": passes, "rows_in_no_segment": left_out, "sources": sources}
+        fits = {label: fit for label, fit in ended.items() if isinstance(fit, Fit)}
+        record = {"by": by, "passes": passes, "rows_in_no_segment": left_out, "sources": sources}
         record |= {"failures": {label: why for label, why in ended.items() if label not in fits}}
         arrays = {f"{k}-{name}": array for k, fit in enumerate(fits.values()) for name, array in fit._arrays.items()}
         return cls(
-            record
-            | {"segments": {label: fit._record | {"segment": f"{by} is {label}"} for label, fit in fits.items()}},
+            record | {"segments": {label: fit._record | {"segment": label} for label, fit in fits.items()}},
             arrays,
         )
 
     def __getitem__(self, label: Any) -> Fit:
-        text = str(label)
-        return self._fits[text if isinstance(label, str) else text.lower().removesuffix(".0")]
+        return self._fits[label if isinstance(label, str) else _as_label(label)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fits)
@@ -71,7 +70,7 @@ class Segments(Mapping[str, Fit]):
         self, data: Any, *, level: float = 0.9, scale: str = "response", interval: str = "mean", unseen: str = "error"
     ) -> Any:
         """As `Fit.predict`, with each row's own segment. One that has no fit is an error, unless `unseen` is null."""
-        from passglm.scoring.restored import Wanted
+        from passglm.scoring.wanted import Wanted
 
         return self._predictor(data, Wanted(level, scale, interval, unseen))
 
@@ -79,7 +78,7 @@ class Segments(Mapping[str, Fit]):
     def _scorer(self) -> "Scorer":
         from passglm.scoring.scorer import Scorer
 
-        return Scorer({label: fit._restored for label, fit in self.items()}, self._record["split"], set(self.failures))
+        return Scorer({label: fit._restored for label, fit in self.items()}, splits=True, failed=set(self.failures))
 
     @cached_property
     def _predictor(self) -> "FramePredictor":
@@ -108,6 +107,17 @@ class Segments(Mapping[str, Fit]):
 
     def __repr__(self) -> str:
         return f"<passglm.Segments by {self._record['by']!r}, {len(self):,} fitted, {len(self.failures):,} failed>"
+
+
+def _as_label(value: Any) -> Any:
+    import pyarrow as pa
+
+    from passglm_workers.reading.labels import text_labels
+
+    try:
+        return text_labels(pa.array([value]))[0].as_py()
+    except (pa.ArrowException, OverflowError):
+        raise KeyError(value) from None
 
 
 def stored_result(folder: store.Folder) -> Any:

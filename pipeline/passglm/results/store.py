@@ -108,7 +108,7 @@ class Format:
         def is_ours(name: str) -> bool:
             return self.manifest(folder) is not None if name == self.manifest_name else bool(_ARRAYS.fullmatch(name))
 
-        rule = f"only an empty folder or a single earlier {self.noun} is replaced"
+        rule = f"only an empty folder or one with an earlier {self.manifest_name} is replaced"
         folder.require_usable(self.noun, sources, is_ours, rule)
 
     def write(self, folder: Folder, record: dict[str, Any], arrays: dict[str, Any], sources: Sequence[str]) -> None:

@@ -78,7 +78,7 @@ def facts(record: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
             if record["groups"]
             else {}
         ),
-        **({"Segment": record["segment"]} if "segment" in record else {}),
+        **({"Segment": f"{record['design']['by'][0]['text']} is {record['segment']}"} if "segment" in record else {}),
         **versions(record),
         "Rows": f"{record['rows']:,} used, {dropped:,} dropped" + (f" ({'; '.join(causes)})" if causes else ""),
     }

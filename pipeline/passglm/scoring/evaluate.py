@@ -16,8 +16,9 @@ from passglm.model.checks import no_rows_left
 from passglm.model.options import Access
 from passglm.model.transforms import learned_alone
 from passglm.scoring.lakes import open_lake
-from passglm.scoring.restored import Restored, Wanted
+from passglm.scoring.restored import Restored
 from passglm.scoring.scorer import Scorer
+from passglm.scoring.wanted import Wanted
 from passglm_workers.design.encoding import FILTERED
 from passglm_workers.errors import InputError
 from passglm_workers.reading.columns import Kind

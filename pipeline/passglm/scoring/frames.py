@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from passglm.lake.frames import frame_to_table
-from passglm.scoring.restored import Wanted
 from passglm.scoring.scorer import Scorer
+from passglm.scoring.wanted import Wanted
 from passglm_workers.errors import InputError, one_line, suggestion
 from passglm_workers.reading.columns import Column, conformed
 from passglm_workers.runtime import Array
@@ -38,13 +38,13 @@ class FramePredictor:
         if library == "polars":
             polars = sys.modules["polars"]
             own = data.lazy().select(
-                [name for name in data.collect_schema() if name in self._scorer.columns] or polars.all()
+                [name for name in data.collect_schema() if name in self._scorer.first.columns] or polars.all()
             )
             return polars.from_arrow(self(own.collect().to_arrow(), wanted))
         if isinstance(data, pa.Table | pa.RecordBatch):
             return pa.table(as_arrays(self._outputs(pa.table(data), wanted)))
         if isinstance(data, pd.DataFrame):
-            table, unreadable = frame_to_table(data, self._scorer.columns)
+            table, unreadable = frame_to_table(data, self._scorer.first.columns)
             for name, reason in unreadable.items():
                 raise InputError(f"Cannot use the column {name!r}: {reason}. Give it a single type.")
             return pd.DataFrame(self._outputs(table, wanted, list(map(str, data.columns))).T, data.index, _COLUMNS)

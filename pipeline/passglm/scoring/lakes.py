@@ -48,7 +48,7 @@ def open_lake(source: Any, fits: Sequence[Scorer], access: Access, scheduler: An
         connect(scheduler_or_default(scheduler), local) as executor,
     ):
         lake = list_lake(source, executor, access).with_rows()
-        text = {name for fit in fits for name, column in fit.columns.items() if column.kind is Kind.TEXT}
+        text = {name for fit in fits for name, column in fit.first.columns.items() if column.kind is Kind.TEXT}
         if labels := {name for name, kind in lake.partitions.items() if kind is Kind.INTEGER} & text:
             lake = replace(lake, members=[_with_text_labels(member, labels) for member in lake.members])
         yield Opened(lake, executor, progress)

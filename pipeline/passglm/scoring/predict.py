@@ -13,8 +13,8 @@ from passglm.lake.plan import plan_shards
 from passglm.model.options import Access
 from passglm.results.store import Folder
 from passglm.scoring.lakes import Opened, open_lake
-from passglm.scoring.restored import Wanted
 from passglm.scoring.scorer import Scorer
+from passglm.scoring.wanted import Wanted
 from passglm.storage import storage_for
 from passglm_workers.errors import InputError
 from passglm_workers.reading.columns import Column, Kind

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -14,9 +14,10 @@ from passglm.model.coding import Coding, build_coding
 from passglm.model.family import build_family
 from passglm.model.formula import Model, Written, model_from, required_columns
 from passglm.model.options import Options
+from passglm.scoring.wanted import Wanted
 from passglm_workers.design.factors import keys_of
 from passglm_workers.design.layout import MAX_POOLED, Block, Cell, Design, Layout
-from passglm_workers.errors import InputError, suggestion
+from passglm_workers.errors import InputError
 from passglm_workers.expressions.expression import Expression
 from passglm_workers.families import Family
 from passglm_workers.reading.columns import NUMERIC, Column, Kind
@@ -29,32 +30,6 @@ _SKEWNESS, _KURTOSIS = 0.2, 0.8
 _SCALE_CAP = 0.9
 # A wide model's variances come from so many draws, which leaves a noise of 3% in an interval's width.
 _WIDE_DRAWS = 500
-_CHOICES = {
-    "unseen": ("error", "null", "reference"),
-    "scale": ("response", "link"),
-    "interval": ("mean", "observation"),
-}
-
-
-@dataclass(frozen=True)
-class Wanted:
-    level: float = 0.9
-    scale: str = "response"
-    interval: str = "mean"
-    unseen: str = "error"
-
-    def __post_init__(self) -> None:
-        require_level(self.level)
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
-        if self.scale == "link" and self.interval == "observation":
-            raise InputError("An observation has no link scale. Ask for one of the two.")
-
-
-def require_level(level: float) -> None:
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, and not be {level!r}.")
 
 
 class Restored:
@@ -62,7 +37,10 @@ class Restored:
         self.record, self._design, self._arrays = record, record["design"], arrays
         self.draws = arrays["draws"].reshape(-1, arrays["draws"].shape[2])
         self.group_draws = arrays.get("group_draws", self.draws[:, :0]).reshape(len(self.draws), -1)
-        self.columns = restored_columns(self._design)
+        self.columns = {
+            name: Column(Kind(kind), name in self._design["factors"], self._design["types"][name])
+            for name, kind in self._design["columns"].items()
+        }
 
     @cached_property
     def family(self) -> Family:
@@ -74,18 +52,19 @@ class Restored:
     @cached_property
     def model(self) -> Model:
         design = self._design
-        roles = {role: list(map(restored_expression, parts)) for role, parts in design["roles"].items()}
+        roles = {role: list(map(_expression, parts)) for role, parts in design["roles"].items()}
         groups = [
             Block(
                 name,
-                tuple(replace(restored_expression(each), as_factor=True) for each in factors),
-                tuple(map(restored_expression, values)),
+                tuple(replace(_expression(each), as_factor=True) for each in factors),
+                tuple(map(_expression, values)),
                 True,
             )
             for name, (factors, values) in design["groups"].items()
         ]
-        written = Written(roles, [tuple(map(restored_expression, factors)) for factors in design["terms"]], groups)
-        model = model_from(self.family, written, self.columns, learns_nothing, design["transforms"], design["levels"])
+        terms = [tuple(map(_expression, factors)) for factors in design["terms"]]
+        written = Written(roles, terms, groups, list(map(_expression, design["by"])))
+        model = model_from(self.family, written, self.columns, _learns_nothing, design["transforms"], design["levels"])
         return model.holding(design["integrated"], MAX_POOLED)
 
     @cached_property
@@ -235,20 +214,13 @@ class Restored:
         return bool(record["trials"])
 
 
-def restored_columns(stored: dict[str, Any]) -> dict[str, Column]:
-    return {
-        name: Column(Kind(kind), name in stored["factors"], stored["types"][name])
-        for name, kind in stored["columns"].items()
-    }
-
-
-def restored_expression(stored: dict[str, Any]) -> Expression:
+def _expression(stored: dict[str, Any]) -> Expression:
     return (
         Expression.of_column(stored["text"]) if stored["text"] == stored["column"] else Expression.parse(stored["text"])
     )
 
 
-def learns_nothing(_: object) -> NoReturn:
+def _learns_nothing(_: object) -> NoReturn:
     raise InputError("The fit is damaged: it lacks what a transform learned. Make it again.")
 
 

@@ -49,7 +49,7 @@ class Climb:
     def __init__(self, job: Job, census: Census, coding: Coding, prior: Prior) -> None:
         self._job, self._census, self._coding, self._prior = job, census, coding, prior
         tally, family = census.tally, job.design.family
-        self.level = family.predictor(tally.response_mean) - tally.offset_sum / tally.rows
+        self.level = tally.null_level(family)
         self.dispersion = tally.response_scatter / tally.rows if family.has_dispersion else 1.0
         #: The residual degrees of freedom.
         self.freedom = float(tally.rows)
@@ -82,10 +82,7 @@ class Climb:
             shards = [sum(shards[k::count], ()) for k in range(count)]
         probe = Probe(job.design, layout, theta, self.level, None if with_curvature else self._factored_at, spread)
         sums: Sums = job.reader.sum(shards, exact_sums, lambda _: (probe,), add_sums, None, fan_in=2)
-        null = sums.further.null
-        self.level += float(
-            np.clip(null.score[0] / null.curvature[0, 0], *job.design.family.unit(0.0) * np.array([-1, 1]))
-        )
+        self.level = sums.further.next_level
         return Reading(position, sums)
 
     def gradient(self, here: Reading, score: Array | None = None) -> Array:

@@ -42,8 +42,7 @@ def batch_rows(design: Design) -> int:
 
 
 def selected(batch: Batch, where: Expression | None) -> Batch:
-    """The rows in which the filter is true, and not false or unknown."""
-    if where is None or (holds := where.evaluate(batch) == 1).all():
+    if where is None or (holds := where.holds(batch)).all():
         return batch
     return batch.take(np.flatnonzero(holds))
 

@@ -174,12 +174,17 @@ class Factors:
             raise NotFinite(factor)
         subject = f"The column {factor.columns[0]!r} in {self.source}"
         text = as_text(seen.cast(pa.int8()) if pa.types.is_boolean(seen.type) else seen, subject)
-        if (longest := np.diff(_offsets(text)).max(initial=0)) > MAX_LABEL_BYTES and not factor.buckets:
-            raise InputError(
-                f"{subject} has a label of {longest:,} bytes, and the limit is {MAX_LABEL_BYTES:,}. Free text is no "
-                "factor: leave it out, or store its words as a list for tokens()."
-            )
+        if not factor.buckets:
+            require_short(text, subject)
         return text
+
+
+def require_short(labels: pa.Array, subject: str) -> None:
+    if (longest := np.diff(_offsets(labels)).max(initial=0)) > MAX_LABEL_BYTES:
+        raise InputError(
+            f"{subject} has a label of {longest:,} bytes, and the limit is {MAX_LABEL_BYTES:,}. Free text is no "
+            "factor: leave it out, or store its words as a list for tokens()."
+        )
 
 
 def as_label(value: Label, kind: Kind) -> Label:

@@ -82,6 +82,8 @@ class Design:
     trials: Expression | None = None
     where: Expression | None = None
     cluster: str | None = None
+    #: Each of its values has a model of its own.
+    by: Expression | None = None
     #: A term of group intercepts with many levels. They are no columns, and are integrated out one by one.
     integrated: Block | None = None
     most_coefficients: int = NARROW_COEFFICIENTS
@@ -123,13 +125,16 @@ class Design:
         advice = "pool() its levels, or make it a group effect; if it holds numbers, store it as a numeric column"
         if block.is_listed:
             advice = f"hash its tokens into fewer columns, as in tokens({block.factors[0].columns[0]}, buckets=4096)"
+        elif self.by:
+            advice = "pool() its levels, or fit each segment alone with --where"
         elif block.pooled:
             advice = "pool() its levels"
-        columns = max(count, columns)
-        size = f" and one curvature would take {8e-9 * columns**2:,.1f} GB" * (self.most_coefficients < MAX_POOLED)
+        columns, is_dense = max(count, columns), self.most_coefficients < MAX_POOLED
+        size = f" and one curvature would take {8e-9 * columns**2:,.1f} GB" * is_dense
+        unit = ("coefficients" if is_dense else "levels") + " in a segment" * bool(self.by)
         return TooManyLevels(
             f"The term {block.name!r} has too many levels: {count:,} or more, so the model has {columns:,} columns or "
-            f"more{size}. The limit is {self.most_coefficients:,} coefficients. Leave the term out, or {advice}.",
+            f"more{size}. The limit is {self.most_coefficients:,} {unit}. Leave the term out, or {advice}.",
             block,
         )
 

@@ -80,6 +80,10 @@ class Expression:
         numbers = values.numbers_of(self.tree, batch)
         return read_only(numbers if np.ndim(numbers) else np.full(len(batch), numbers))
 
+    def holds(self, batch: Batch) -> Array:
+        """Whether a condition is true in each row, and not false or unknown."""
+        return self.evaluate(batch) == 1
+
     def labels(self, batch: Batch) -> pa.Array:
         """One value for each row, in a type of its own."""
         return as_labels(values.array_of(self.tree, batch))

@@ -15,13 +15,17 @@ from passglm_workers.runtime import Array
 BATCH_VALUES = 12 << 20
 
 
-def split(arrow: pa.RecordBatch, by: Expression) -> Iterator[tuple[str | None, pa.RecordBatch, Array]]:
-    """Each label that has rows, with those rows and their places."""
-    labels = text_labels(by.labels(Batch(arrow)))
+def split(
+    arrow: pa.RecordBatch, by: Expression, where: Expression | None
+) -> Iterator[tuple[str | None, pa.RecordBatch, Array]]:
+    """Each label that has rows within the filter, with those rows and their places."""
+    kept = np.flatnonzero(where.holds(Batch(arrow))) if where else None
+    labels = text_labels(by.labels(Batch(arrow if kept is None else arrow.select(by.columns).take(kept))))
     distinct = labels.dictionary.dictionary_encode(null_encoding="encode")  # fill() can repeat a label
     count = len(distinct.dictionary)
     codes = numbers(distinct.indices.take(labels.indices).fill_null(count)).astype(np.min_scalar_type(count))
     order, ends = np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count + 1).cumsum().tolist()
+    order = order if kept is None else kept[order]
     ordered = arrow.take(order)
     for label, start, end in zip([*distinct.dictionary.to_pylist(), None], [0, *ends], ends, strict=False):
         if end > start:

@@ -27,12 +27,13 @@ def as_labels(array: pa.Array) -> pa.Array:
 
 
 def as_text(labels: pa.Array, subject: str = "A column of labels") -> pa.Array:
-    """Of what `as_labels` gives. A whole number has no point."""
+    """Of what `as_labels` gives. A whole number has no point, and NaN is null."""
     if types.is_floating(labels.type):
         values = numbers(labels)
         whole = (values == np.floor(values)) & (np.abs(values) < _LARGEST_WHOLE)
         digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.large_string())
-        return pc.if_else(pc.and_(labels.is_valid(), whole), digits, labels.cast(pa.large_string()))
+        text = pc.if_else(whole, digits, labels.cast(pa.large_string()))
+        return pc.if_else(labels.is_null(nan_is_null=True), None, text)
     try:
         return labels.cast(pa.large_string())
     except pa.ArrowInvalid:

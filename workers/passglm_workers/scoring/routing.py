@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from passglm_workers.design.encoding import FILTERED, Dropped, batch_rows, selected
+from passglm_workers.design.encoding import FILTERED, Dropped, batch_rows
 from passglm_workers.errors import InputError, suggestion
 from passglm_workers.expressions import splitting
 from passglm_workers.expressions.expression import Expression
-from passglm_workers.reading.columns import Batch, Column
+from passglm_workers.reading.columns import Column
 from passglm_workers.reading.shards import Part
 from passglm_workers.runtime import Array
 from passglm_workers.scoring.predictor import OUTPUTS, KnownLevels, Predictor
@@ -29,6 +29,8 @@ class Router:
     by: Expression | None = None
     #: Segments that could not be fitted.
     failed: Collection[str] = ()
+    #: The rows of any other segment are left out, as by a filter.
+    ignores_others: bool = False
 
     @property
     def first(self) -> Predictor:
@@ -60,12 +62,16 @@ class Routing:
         if self.router.by is None:
             yield WHOLE, arrow, parts, slice(None)
             return
-        files = splitting.files_of(parts)
-        for label, rows, places in splitting.split(arrow, self.router.by):
+        files, filtered = splitting.files_of(parts), len(arrow)
+        for label, rows, places in splitting.split(arrow, self.router.by, self.router.first.design.where):
             if label is not None and label in self.router.predictors:
                 yield label, rows, [(f"the segment {label!r} of {files}", rows)], places
+            elif self.router.ignores_others:
+                continue
             else:
-                self._leave_out(label, rows, files)
+                self.dropped[self._cause(label, files)] += len(rows)
+            filtered -= len(rows)
+        self.dropped += Counter({FILTERED: filtered})
 
     def outputs(self, arrow: pa.RecordBatch, parts: Sequence[Part] = ()) -> Array:
         """OUTPUTS by rows, with NaN for a null."""
@@ -74,13 +80,14 @@ class Routing:
             outputs[:, places] = self.router.predictors[label].outputs(rows, self.encoder(label), sources)
         return outputs
 
-    def _leave_out(self, label: str | None, rows: pa.RecordBatch, files: str) -> None:
-        by, first = self.router.by, self.router.first
+    def _cause(self, label: str | None, files: str) -> tuple[str, str]:
+        """Of leaving out a row that has no predictor, where that is allowed."""
+        by = self.router.by
         assert by
-        wanted = len(selected(Batch(rows), first.design.where))
-        if wanted and label is not None and first.unseen != "null":
+        if label is None:
+            return "missing", by.text
+        if self.router.first.unseen != "null":
             why = f"which has no segment. {suggestion(label, self.router.predictors)} Or pass"
             why = "whose segment could not be fitted. Pass" if label in self.router.failed else why
             raise InputError(f"{by.text!r} is {label!r} in {files}, {why} --unseen null, or filter with --where.")
-        cause = ("missing", by.text) if label is None else UNPREDICTED
-        self.dropped += Counter({FILTERED: len(rows) - wanted, cause: wanted})
+        return UNPREDICTED

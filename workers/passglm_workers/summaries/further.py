@@ -40,6 +40,12 @@ class Further:
         names = [name for name, value in vars(self).items() if name != "family" and value is not None]
         return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in names})
 
+    @property
+    def next_level(self) -> float:
+        """The null model's intercept after a bounded Newton step."""
+        (level,), unit = self.null.centre, self.family.unit(self.null.centre[0])
+        return float(level + np.clip(self.null.score[0] / self.null.curvature[0, 0], -unit, unit))
+
     def renumbered(self, positions: Array, width: int) -> "Further":
         information = None if self.information is None else spread_square(self.information, positions, width)
         return replace(self, cross=spread(self.cross, positions, width), information=information)

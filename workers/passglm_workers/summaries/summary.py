@@ -86,6 +86,10 @@ class Tally:
             self.dropped + other.dropped,
         )
 
+    def null_level(self, family: Family) -> float:
+        """Roughly the intercept of a model that has only that and the offset."""
+        return family.predictor(self.response_mean) - self.offset_sum / self.rows
+
     def renumbered(self, positions: Array, width: int) -> "Tally":
         return replace(self, sums=spread(self.sums, positions, width), squares=spread(self.squares, positions, width))
 
