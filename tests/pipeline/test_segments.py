@@ -160,6 +160,17 @@ def test_a_dry_run_knows_the_column(frame, tmp_path, capsys):
     assert list(json.loads(capsys.readouterr().out)["columns"]) == ["y", "a", "g"]
 
 
+def test_a_dry_run_counts_the_rows_that_segments_keep(frame, tmp_path, capsys):
+    lake = write(frame.sample(400_000, replace=True, random_state=0), tmp_path / "rows.parquet")
+    words = ["fit", str(lake), "--formula", "y ~ a", "--family", "binomial", "--dry-run", "--json"]
+
+    def mib(*more):
+        assert main([*words, *more]) == 0
+        return json.loads(capsys.readouterr().out)["memory"][0]["mib"]
+
+    assert mib("--by", "g") > mib() + 20
+
+
 def test_a_report_measures_a_segment_on_its_own_rows(frame, tmp_path):
     lake, page = write(frame.assign(g=frame["g"].mask(frame["a"] > 1)), tmp_path / "rows.parquet"), tmp_path / "r.html"
     segments = logistic(lake, "y ~ a", by="g")

@@ -4,6 +4,7 @@ from typing import Any
 
 from passglm.driver.job import Job
 from passglm.driver.run import open_job
+from passglm.driver.segments import KEPT_BYTES
 from passglm.executor import thread_count
 from passglm.jobs.incremental import IncrementalJob
 from passglm.request import Request, source_paths
@@ -11,7 +12,7 @@ from passglm_workers.design.encoding import row_bytes
 from passglm_workers.reading.stores import is_remote
 
 # Fitted to the peaks in docs/benchmarks.md: the libraries, each thread's batches, and what a store's reader fetches.
-_BASE, _PER_THREAD, _PER_FETCH = 260 << 20, 70 << 20, 30 << 20
+_BASE, _PER_THREAD, _PER_FETCH = 260 << 20, 110 << 20, 30 << 20
 # The copies of the witnesses, of a square matrix besides the groups' own, and of the draws.
 _WITNESS_COPIES, _SQUARES, _DRAW_COPIES = 4, 30, 3
 #: Levels are unknown until the rows are read, so a second estimate is for a model this wide.
@@ -43,6 +44,8 @@ def preview(request: Request) -> dict[str, Any]:
 
 def _memory(job: Job, width: int, remote: bool) -> int:
     witnesses = min(job.lake.rows, job.most_rows if job.is_small else job.budget(width)) * row_bytes(job.design)
+    if job.design.by:
+        witnesses = min(job.lake.rows * row_bytes(job.design), KEPT_BYTES)
     threads = thread_count(remote=remote) * (_PER_THREAD + remote * _PER_FETCH)
     squares = (len(job.plan(width)) + _SQUARES) * 8 * width**2
     return _BASE + threads + _WITNESS_COPIES * witnesses + squares + _DRAW_COPIES * 8 * width * job.options.draws

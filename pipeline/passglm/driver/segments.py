@@ -26,7 +26,7 @@ from passglm_workers.survey import Labels
 
 MAX_SEGMENTS = 5_000
 # All segments' rows that are kept at one time, short of leaving one too few.
-_KEPT_BYTES, _LEAST_KEPT = 160 << 20, 2_000
+KEPT_BYTES, _LEAST_KEPT = 160 << 20, 2_000
 _SHARD_ROWS = 1_000_000
 
 #: Asks for reads by giving each one's argument, is sent their results, and returns the fit.
@@ -35,7 +35,7 @@ Steps = Generator[Any, list[Any], Fit]
 
 def fit_segments(job: Job) -> Segments:
     sizes, subjects = _sizes(job), dict[str, None]()
-    kept = min(job.most_rows, max(_KEPT_BYTES // row_bytes(job.design) // len(sizes), _LEAST_KEPT))
+    kept = min(job.most_rows, max(KEPT_BYTES // row_bytes(job.design) // len(sizes), _LEAST_KEPT))
     going = {label: _steps(job, label, sizes[label], kept, subjects) for label in sorted(sizes, key=_natural)}
     asked, ended = {label: next(steps) for label, steps in going.items()}, dict[str, Fit | str]()
     task: Callable[..., Any] = draw_sample
