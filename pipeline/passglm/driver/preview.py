@@ -43,9 +43,10 @@ def preview(request: Request) -> dict[str, Any]:
 
 
 def _memory(job: Job, width: int, remote: bool) -> int:
-    witnesses = min(job.lake.rows, job.most_rows if job.is_small else job.budget(width)) * row_bytes(job.design)
     if job.design.by:
         witnesses = min(job.lake.rows * row_bytes(job.design), KEPT_BYTES)
+    else:
+        witnesses = min(job.lake.rows, job.most_rows if job.is_small else job.budget(width)) * row_bytes(job.design)
     threads = thread_count(remote=remote) * (_PER_THREAD + remote * _PER_FETCH)
     squares = (len(job.plan(width)) + _SQUARES) * 8 * width**2
     return _BASE + threads + _WITNESS_COPIES * witnesses + squares + _DRAW_COPIES * 8 * width * job.options.draws
