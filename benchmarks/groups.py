@@ -41,13 +41,13 @@ def policies():
     return frame.assign(x=(frame["ageph"] - 47) / 15)
 
 
-def simulated(rows, family, levels, scales, *, sizes=0.0, seed=0):
+def simulated(rows, family, levels, scales, *, sizes=0.0, intercept=-1):
     """`levels` are those of g and h, and `scales` those of g, x|g and h. At `sizes` of 1 they follow Zipf's law."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     g, h = (zipf(rng, count, rows, sizes) for count in levels)
     x, w = rng.normal(size=(2, rows))
     a, b, c = (scale * rng.normal(size=count) for scale, count in zip(scales, (levels[0], *levels), strict=True))
-    eta = 0.5 * x - 0.3 * w - 1 + a[g] + b[g] * x + c[h]
+    eta = 0.5 * x - 0.3 * w + intercept + a[g] + b[g] * x + c[h]
     y = rng.poisson(np.exp(eta)) if family == "poisson" else 1 * (rng.logistic(size=rows) < eta)
     return pd.DataFrame({"y": y, "x": x, "w": w, "g": g, "h": h, "area": g // 4, "one": 1.0})
 
@@ -79,6 +79,9 @@ CASES = {
     "a slope on outliers": sparse_case(
         5_000, "binomial", (600, 1), (0.6, 0.4, 0), SLOPES, lambda rows: rows.assign(x=np.exp(1.5 * rows["x"]))
     ),
+    "rare events": sparse_case(100_000, "binomial", (1_500, 300), (0.8, 0, 0.5), CROSSED, intercept=-5.5),
+    "many tiny levels": sparse_case(60_000, "binomial", (20_000, 10_000), (1.5, 0, 0.8), CROSSED),
+    "levels of 50 rows": sparse_case(100_000, "poisson", (2_000, 1), (0.8, 0.3, 0), SLOPES),
 }
 
 

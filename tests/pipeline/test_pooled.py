@@ -7,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+import groups as benchmark
 import passglm
 from passglm.driver import routes
 from passglm.pooled import estimator
 from passglm.pooled.forest import forests_of
+from passglm_workers.design.rows import Rows
 from passglm_workers.families import FAMILIES
-from passglm_workers.pooled import smoothing, sums
+from passglm_workers.pooled import smoothing, sums, witnesses
+from passglm_workers.summaries.terms import Terms
 from support import assert_same_groups, logistic, refusal, shops, write, write_job
 
 SLOPES = "y ~ x + (1 + x || shop)"
@@ -54,6 +57,9 @@ def test_a_forest_solves_as_dense_algebra_does(seed, divisors):
     np.testing.assert_allclose(np.hstack(factored.solve(parts))[0], mean, atol=1e-9)
     evidence = (mean @ score[own] - np.linalg.slogdet(matrix)[1] + np.log(prior).sum()) / 2
     assert factored.log_evidence(parts, np.ones(1)) == pytest.approx(evidence)
+    distances = np.hstack(factored.spread(parts))[0]
+    assert distances @ matrix @ distances == pytest.approx(score[own] @ score[own])
+    np.testing.assert_allclose(np.hstack(factored.standardized(factored.spread(parts)))[0], score[own], atol=1e-9)
 
 
 @pytest.mark.parametrize(("name", "response"), [("binomial", 1), ("poisson", 0), ("poisson", 3)])
@@ -63,8 +69,7 @@ def test_a_lone_row_gives_its_level_the_exact_moments(name, response, spread):
     weights = np.exp(-(((eta + 1) / spread) ** 2) / 2 - family.loss(np.full(len(eta), 1.0 * response), eta))
     mean = np.average(eta, weights=weights)
     sd = np.sqrt(np.average((eta - mean) ** 2, weights=weights))
-    nodes = smoothing._NODES[np.searchsorted(smoothing._LIMITS, sd)]
-    score, curvature = smoothing._expanded(family, *np.array([[response], [1], [mean], [sd]]), nodes)[:2, 0]
+    score, curvature = smoothing.parabolas(family, *np.array([[response], [1], [mean], [sd]]))
     assert (score - (mean + 1) / spread**2) * sd == pytest.approx(0, abs=0.02)
     assert (curvature + spread**-2) * sd**2 == pytest.approx(1, abs=0.02)
 
@@ -85,6 +90,39 @@ def test_it_agrees_with_the_levels_as_columns(family, link, terms, monkeypatch):
     assert (is_sparse(fit), is_sparse(exact)) == (True, False)
     assert_same_groups(fit, exact, frame)
     assert (fit.deviance, fit.null_deviance) == pytest.approx((exact.deviance, exact.null_deviance), rel=0.02)
+
+
+# The means and sd of 6,000 draws from `benchmarks/groups.py nuts`: the intercept, x, and the two scales.
+NUTS = {
+    "a scale of 3": ([-1.0804, 0.4896, 2.9564, 1.0741], [0.1361, 0.0521, 0.1471, 0.0886]),
+    "a slope on outliers": ([-1.1408, 0.0917, 0.4305, 0.1134], [0.0476, 0.0118, 0.0666, 0.0182]),
+    "rare events": ([-5.4588, 0.5152, 0.7813, 0.5092], [0.0743, 0.0373, 0.061, 0.0557]),
+}
+
+
+@pytest.mark.parametrize("case", NUTS)
+def test_it_agrees_with_nuts_where_parabolas_do_not(case):
+    fit, (mean, sd) = benchmark.fit_case(case), NUTS[case]
+    table = pd.concat([fit.coefficients, fit.parameters.sort_index()])
+    assert is_sparse(fit)
+    assert ((table["mean"] - mean) / sd).abs().max() < 0.15
+    assert table["sd"].tolist() == pytest.approx(sd, rel=0.1)
+
+
+def test_witnesses_estimate_the_remainder_and_do_not_multiply_with_the_rows(rng):
+    family, counts, levels = FAMILIES["poisson"](FAMILIES["poisson"].links[0]), [], np.zeros((1, 100_000), np.uint32)
+    for count in (10_000, 100_000):
+        # Each of 1,000 levels expects one event.
+        eta, sd = rng.normal(np.log(1_000 / count), 0.3, count), np.full(count, 0.7)
+        rows = Rows.of_dense(np.ones((1, count)), np.array([rng.poisson(np.exp(eta)), np.ones(count), 0 * eta]))
+        slopes = np.array(smoothing.parabolas(family, rows.response, rows.weight, eta, sd))
+        kept = witnesses.Witnesses.among(rows, levels, Terms(family, rows.response, eta, 0.0), slopes, sd, 1, rng)
+        weight, loss, score, curvature = kept.parabolas
+        whole = family.loss(rows.response, eta + 2) - family.loss(rows.response, eta) + 2 * (slopes[0] - slopes[1])
+        found = weight * family.loss(kept.response, kept.eta + 2) - loss + 2 * (score - curvature)
+        assert found.sum() == pytest.approx(whole.sum(), rel=0.05)
+        counts.append(len(weight))
+    assert counts[1] == pytest.approx(counts[0], rel=0.15)
 
 
 def test_two_terms_past_the_limit_of_columns(rng):
@@ -169,7 +207,8 @@ def test_a_model_with_no_posterior_is_refused(formula, options, cause, sparse_ro
 
 
 @pytest.mark.parametrize(
-    ("module", "limit", "cause"), [(sums, "MAX_PAIRS", "pairs"), (estimator, "MAX_CROSS", "beside")]
+    ("module", "limit", "cause"),
+    [(sums, "MAX_PAIRS", "pairs"), (estimator, "MAX_CROSS", "beside"), (witnesses, "MAX_BYTES", "held")],
 )
 def test_its_limits(module, limit, cause, monkeypatch, sparse_route):
     monkeypatch.setattr(module, limit, 300)

@@ -8,7 +8,6 @@ import numpy as np
 
 from passglm.executor import Executor
 from passglm.pooled.gibbs import Walkers
-from passglm.pooled.surrogate import Surrogate
 from passglm_workers.runtime import Array, kernel, numerics
 
 
@@ -41,8 +40,7 @@ class Moments:
 class Chain:
     """The crews of walkers run side by side, and each walker keeps `kept` draws of the levels."""
 
-    def __init__(self, crews: Sequence[Walkers], surrogate: Surrogate, local: Executor, kept: int) -> None:
-        local.map(Walkers.enter, [(crew, surrogate) for crew in crews])
+    def __init__(self, crews: Sequence[Walkers], local: Executor, kept: int) -> None:
         self._crews, self._local, self._count, self._sweeps = crews, local, kept, 0
         self._origin = crews[0].stacked(crews[0].means).mean(0)  # or the powers could cancel
         walkers, width = len(crews[0].scales), len(self._origin)

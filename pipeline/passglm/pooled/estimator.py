@@ -29,7 +29,7 @@ def fit_pooled(job: Job) -> Fit:
     _require_supported(model, job)
     (census, coding, prior), passes = model, Passes(job, model)
     surrogate, fixed = passes.settled(), coding.fixed
-    chain = Chain(passes.crews, surrogate, job.local, int(np.clip(_KEPT_VALUES // len(coding), *_KEPT)))
+    chain = Chain(passes.crews, job.local, int(np.clip(_KEPT_VALUES // len(coding), *_KEPT)))
     parameters = [each.name for each in (*prior.scales, family.parameter) if each]
     to_user = coding.to_user[:fixed, :fixed].toarray()
 
@@ -38,17 +38,12 @@ def fit_pooled(job: Job) -> Fit:
         values[:, :, :fixed] = values[:, :, :fixed] @ to_user.T
         return values
 
-    def moments() -> Moments:
-        found = chain.moments()
-        found.cumulants[1, fixed : len(coding)] += surrogate.skewness * found.sd[fixed : len(coding)] ** 3
-        return found
-
     def statistics_of(values: Array) -> Array:
-        levels = _statistics(moments(), values.shape[1] * WALKERS)[:, fixed : len(coding)]
+        levels = _statistics(chain.moments(), values.shape[1] * WALKERS)[:, fixed : len(coding)]
         return np.hstack([described(values, job.local), levels])
 
     names = [*coding.names[:fixed], *parameters, *coding.names[fixed:]]
-    draws, found = until_mixed(draw, statistics_of, options.draws, names, LOOSELY_MIXED), moments()
+    draws, found = until_mixed(draw, statistics_of, options.draws, names, LOOSELY_MIXED), chain.moments()
     own, further = draws.values[:, :, :fixed].reshape(-1, fixed), surrogate.further
     loss, noise = surrogate.loss, found.mean[-1]
     if family.quadratic:
@@ -58,7 +53,7 @@ def fit_pooled(job: Job) -> Fit:
     estimate = Estimate(coding, prior, census.tally, own.mean(0), covariance, 2 * loss, noise**2, None, 2 * null)
     details = {"passes": job.reader.passes, "chains": {}, "ranges": job.reader.ranges}
     warnings = (
-        *collinearity(surrogate.information, coding),
+        *collinearity(surrogate.head, coding),
         *overdispersion(family, further.pearson, census.tally, coding),
     )
     arrays = {

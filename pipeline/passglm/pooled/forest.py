@@ -94,11 +94,17 @@ class Factored:
     def solve(self, scores: Sequence[Array]) -> list[Array]:
         return self.backward([own / pivot for own, pivot in zip(self.forward(scores), self.pivots, strict=True)])
 
-    def noise(self, sd: Array, rng: np.random.Generator) -> list[Array]:
-        draws = (rng.standard_normal(pivot.shape, np.float32) for pivot in self.pivots)
-        return self.backward(
-            [own * (sd[:, None] / np.sqrt(pivot)) for own, pivot in zip(draws, self.pivots, strict=True)]
-        )
+    def spread(self, standard: Sequence[Array]) -> list[Array]:
+        """From standard Gaussians to the levels' distances from their means."""
+        return self.backward([own / np.sqrt(pivot) for own, pivot in zip(standard, self.pivots, strict=True)])
+
+    def standardized(self, distances: Sequence[Array]) -> list[Array]:
+        """The inverse of `spread`."""
+        found = list(distances)
+        for term, shares in enumerate(self.shares):
+            for step, share in enumerate(shares):
+                found[term] = found[term] + share * self.forest.down(term, step, distances[term + 1 + step])
+        return [own * np.sqrt(pivot) for own, pivot in zip(found, self.pivots, strict=True)]
 
     def log_evidence(self, scores: Sequence[Array], dispersion: Array) -> Array:
         """With the levels integrated out, for each walker."""

@@ -1,4 +1,7 @@
-"""Reads the lake under a belief about the posterior, samples, and reads again until the two agree."""
+"""Reads the lake under a belief about the posterior, samples, and reads again until the two agree.
+
+The early passes sample the surrogate alone. Once that has nearly settled, they draw witnesses and sample exactly.
+"""
 
 from contextlib import suppress
 
@@ -10,7 +13,9 @@ from passglm.lake.plan import whole_group
 from passglm.model.groups import refuse_giveaway
 from passglm.model.priors import response_sd
 from passglm.pooled.chain import Chain, Moments
+from passglm.pooled.exact import ExactWalkers
 from passglm.pooled.gibbs import Walkers
+from passglm.pooled.remainder import CREW
 from passglm.pooled.surrogate import Surrogate
 from passglm.reducer.identifiability import collinear_names, flat_collinearity_error
 from passglm.reducer.linear import NotPositive
@@ -20,20 +25,22 @@ from passglm_workers.pooled.sums import Belief, Sums, add_pooled, sum_pooled
 from passglm_workers.runtime import Array
 
 # Each has a thread. Their number does not depend on the machine, and so neither do the draws.
-_CREWS = 2
+_CREWS = WALKERS // CREW
 _MOST_PASSES = 40
 # A pass's sweeps: as many as give so many values, within these bounds. And the draws that each walker keeps of them.
 _VALUES, _SWEEPS, _KEPT_DRAWS = 500_000, (24, 96), 4
-# In sd. After moves below the first, plus the second times their Monte Carlo error, one more pass is the last.
-_SETTLED, _NOISE = 0.2, 5.0
+# In sd, the error that a move may leave in a parabola. And how many Monte Carlo errors a move may be longer for.
+_SLACK, _NOISE = 0.05, 5.0
+# The share of itself by which a scale may move in the last pass, if that is more than its sd.
+_SCALE_MOVE = 0.05
 # The terms' shared drift can hide a move that is long for a level's own rows.
-_STRAIN = 5.0
-# A typical row's move in the linear predictor.
-_NEAR = 0.3
+_STRAIN = 3.0
+# After a move that is so many times what the last pass may have, the next draws witnesses.
+_NEARLY = 2.0
 # A slope on an outlier can swing from pass to pass. So after this many, the belief goes only part of the way.
 _BOLD_PASSES, _CAUTION = 10, 0.5
-# The share of the rows whose predictor may be too uncertain for a series.
-_UNFOLLOWED = 0.1
+# The share of the rows whose predictor may have no close bound.
+_UNBOUNDED = 0.1
 
 
 class Passes:
@@ -51,71 +58,79 @@ class Passes:
             coding.basis.T @ tally.squares / tally.rows,
         )
         self._units = np.sqrt(np.bincount(terms, squares))[terms] + 1e-150
-        self._shares, self._is_near = squares / self._units**2, False
+        self._is_settled = False
         self._step: Array | None = None
-        self._sd, self._fastest, self._unfollowed = np.ones(len(coding)), 0, 0.0
-        start = WALKERS // _CREWS, self._position[: coding.fixed], self._levels, self._scales, tally.rows
-        self.crews = [Walkers(*start, np.random.default_rng((*job.seed(Randomness.DRAWS), k))) for k in range(_CREWS)]
+        self._sd, self._fastest, self._unbounded = np.ones(len(coding)), 0, 0.0
+        start = [
+            np.tile(each, (CREW, 1)) for each in (self._position[: coding.fixed], np.zeros(self._levels), self._scales)
+        ]
+        rngs = (np.random.default_rng((*job.seed(Randomness.DRAWS), k)) for k in range(_CREWS))
+        self.crews = [Walkers(start[0], start[1], start[2], tally.rows, rng) for rng in rngs]
 
     def settled(self) -> Surrogate:
-        surrogate, last = self._read(), None
-        self._refuse_collinearity(surrogate)
-        if self._job.design.family.quadratic:
-            self._refuse_giveaway(self._sample(surrogate))
-            return surrogate
         for number in range(_MOST_PASSES):
+            surrogate = self._read()
+            if not number:
+                self._refuse_collinearity(surrogate)
             found = self._sample(surrogate)
-            has_settled = last and self._is_near and self._is_close(found, last, surrogate)
+            if self._job.design.family.quadratic:
+                self._refuse_giveaway(found)
+                return surrogate
+            distance = self._distance(found, surrogate)
+            if self._is_settled and distance < 1 and self._scales_agree(found):
+                self._refuse_unbounded()
+                return surrogate
             self._follow(found, 1 if number < _BOLD_PASSES else _CAUTION)
             for crew in self.crews:
                 crew.leave()
             del surrogate
-            surrogate, last = self._read(), found
-            if has_settled:
-                self._refuse_unbounded()
-                return surrogate
+            if number and distance < _NEARLY and not self._is_settled:
+                self._is_settled, self.crews = True, list(map(ExactWalkers, self.crews))
         raise self._failure(f"had not settled, and {self._model.coding.names[self._fastest]!r} moved most,")
 
     def _read(self) -> Surrogate:
         job, (census, coding, prior) = self._job, self._model
         fixed, shards = census.layout.width - self._levels, whole_group(job.lake.row_groups)
+        # Witnesses that an earlier pass had too would have shaped the belief, which biases them.
+        mean, seed = coding.basis @ self._position, (*job.seed(Randomness.WITNESSES), int(job.reader.passes))
         belief = Belief(
-            job.design, census.layout, fixed, coding.basis @ self._position, self._step, self._root, self._null_level
+            job.design, census.layout, fixed, mean, self._step, self._root, self._null_level, self._is_settled
         )
-        sums: Sums = job.reader.sum(shards, sum_pooled, lambda _: (belief,), add_pooled, None, fan_in=2)
+        sums: Sums = job.reader.sum(shards, sum_pooled, lambda k: (belief, (*seed, k)), add_pooled, None, fan_in=2)
         job.progress.show("sampling", f"{job.reader.passes:.2f} passes")
-        if not self._is_near:  # the gains of a belief that is far off would lead the scales astray
-            sums.pulls[:] = sums.bends[:] = 0
-        self._null_level, self._unfollowed = sums.further.next_level, sums.unfollowed / census.tally.rows
+        self._null_level, self._unbounded = sums.further.next_level, sums.unbounded / census.tally.rows
         return Surrogate(sums, belief, coding, prior, self._position[: coding.fixed], self._scales)
 
     def _sample(self, surrogate: Surrogate) -> Moments:
         with suppress(NotPositive):
-            chain = Chain(self.crews, surrogate, self._job.local, _KEPT_DRAWS)
+            self._job.local.map(type(self.crews[0]).enter, [(crew, surrogate) for crew in self.crews])
+            chain = Chain(self.crews, self._job.local, _KEPT_DRAWS)
             chain.draw(int(np.clip(_VALUES // len(self._position), *_SWEEPS)))
             if np.isfinite((found := chain.moments()).root).all():
                 return found
         raise self._failure("ran off")
 
-    def _is_close(self, found: Moments, last: Moments, surrogate: Surrogate) -> bool:
-        """To the belief. A level may be one more sd away, and the scales, which settle last, half as far."""
-        count, noise = len(self._position), np.sqrt(np.maximum(found.doubt, last.doubt))
-        allowed, step = _SETTLED * found.sd + _NOISE * noise, found.mean - np.r_[self._position, last.mean[count:]]
-        allowed[count - self._levels : count] += found.sd[count - self._levels : count]
-        allowed[count:] /= 2
-        return bool(np.all(np.abs(step) < allowed) and surrogate.strain(step[:count]).max() < _STRAIN)
+    def _distance(self, found: Moments, surrogate: Surrogate) -> float:
+        """From the belief, over what the last pass may have. A parabola's error goes as the square of a move."""
+        count = len(self._position)
+        step, sd = found.mean[:count] - self._position, found.sd[:count]
+        allowed = np.maximum(sd, np.sqrt(2 * _SLACK * sd / self._units)) + _NOISE * np.sqrt(found.doubt[:count])
+        return max(np.abs(step / allowed).max(), surrogate.strain(step).max() / _STRAIN)
+
+    def _scales_agree(self, found: Moments) -> bool:
+        allowed = np.maximum(found.sd[len(self._position) :], _SCALE_MOVE * self._scales)
+        return bool(np.all(np.abs(found.scales - self._scales) < allowed))
 
     def _follow(self, found: Moments, rate: float) -> None:
         basis, count = self._model.coding.basis, len(self._position)
         step, sd, root = found.mean[:count] - self._position, found.sd[:count], found.root[:count]
-        self._is_near |= bool(self._shares @ (step * self._units) ** 2 < _NEAR**2)
         self._position, self._step, self._scales = self._position + rate * step, basis @ step, found.scales
         self._sd, self._fastest = sd * (self._sd / sd) ** (1 - rate), int(np.abs(step / sd).argmax())
         self._root = basis.astype(np.float32) @ (root * (self._sd / sd).astype(np.float32)[:, None])
 
     def _refuse_collinearity(self, surrogate: Surrogate) -> None:
         coding = self._model.coding
-        precision = surrogate.information / self._scales[-1] ** 2 + surrogate.fixed_precision
+        precision = surrogate.head / self._scales[-1] ** 2 + surrogate.fixed_precision
         if collinear_names(precision, coding):
             raise flat_collinearity_error(precision, coding)
 
@@ -125,9 +140,9 @@ class Passes:
             refuse_giveaway(self._job.design, name, size * self._units[scale.numbers[0]] / noise)
 
     def _refuse_unbounded(self) -> None:
-        if self._unfollowed > _UNFOLLOWED:
+        if self._unbounded > _UNBOUNDED:
             raise InputError(
-                f"The terms give {self._job.design.response_text!r} away: in {self._unfollowed:.0%} of the rows the "
+                f"The terms give {self._job.design.response_text!r} away: in {self._unbounded:.0%} of the rows the "
                 "linear predictor has no close bound. Remove a term within whose levels it hardly varies, or a "
                 "predictor that separates it, or give them a narrower prior."
             )

@@ -31,9 +31,12 @@ class Curvature:
     def solve(self, vector: Array) -> Array:
         return linalg.cho_solve((self._root, False), vector, check_finite=False)
 
-    def draw(self, vector: Array, rng: np.random.Generator) -> Array:
-        """From the Gaussian with this precision, whose mean solves for `vector`."""
-        whitened = linalg.blas.dtrsv(self._root, vector, trans=True) + rng.standard_normal(len(vector))
+    def whiten(self, gradient: Array) -> Array:
+        """whitening' gradient, without forming that."""
+        return linalg.blas.dtrsv(self._root, gradient, trans=True)
+
+    def spread(self, whitened: Array) -> Array:
+        """whitening whitened, which takes a standard Gaussian to one with this precision."""
         return linalg.blas.dtrsv(self._root, whitened)
 
     def bounded_step(self, gradient: Array, position: Array, positive: sparse.csr_array) -> Array:

@@ -44,13 +44,14 @@ class RotationMove(emcee.moves.Move):
     def __init__(self, density: Density, dimension: int, rng: np.random.Generator) -> None:
         self.mean, self.scale, self.angle, self.steps = np.zeros(dimension), np.ones(dimension), np.pi / 2, 1
         self._density, self._rng = density, rng
-        self._known: tuple[Array, Array] | None = None
+        #: Some coordinates, and the gradient there.
+        self.known: tuple[Array, Array] | None = None
 
     def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, Array]:
         rng, walkers = self._rng, len(state.coords)
-        if self._known is None or not np.array_equal(self._known[0], state.coords):
-            self._known = state.coords, self._density.gradient(state.coords)
-        gradient = self._known[1]
+        if self.known is None or not np.array_equal(self.known[0], state.coords):
+            self.known = state.coords, self._density.gradient(state.coords)
+        gradient = self.known[1]
         position, momentum = (state.coords - self.mean) / self.scale, rng.standard_normal(state.coords.shape)
         energy = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - state.log_prob
 
@@ -70,5 +71,5 @@ class RotationMove(emcee.moves.Move):
         change = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - log_prob - energy
         accepted = rng.exponential(size=walkers) > change  # false for NaN
         state = self.update(state, emcee.State(coords, log_prob=log_prob), accepted)
-        self._known = state.coords.copy(), np.where(accepted[:, None], gradient, self._known[1])
+        self.known = state.coords.copy(), np.where(accepted[:, None], gradient, self.known[1])
         return state, accepted

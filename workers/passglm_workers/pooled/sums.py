@@ -1,6 +1,7 @@
 """One pass's sums. The layout has the fixed columns first, and then each term's levels."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -9,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from passglm_workers.caching import cached_property
 from passglm_workers.chains.steps import implicit_moves
 from passglm_workers.design.encoding import Encoder
 from passglm_workers.design.layout import Design, Layout
 from passglm_workers.design.rows import Rows
 from passglm_workers.errors import InputError
-from passglm_workers.pooled.smoothing import FOLLOWED, ORDERS, Series
+from passglm_workers.pooled.smoothing import parabolas, predictor_sd
+from passglm_workers.pooled.witnesses import Witnesses, together
 from passglm_workers.reading.shards import Shard
 from passglm_workers.runtime import Array, numerics
 from passglm_workers.summaries.further import Further
@@ -25,6 +26,8 @@ from passglm_workers.summaries.terms import Terms
 MAX_PAIRS = 100_000_000
 # Within this distance of its response's own predictor, Newton's method serves a row well.
 _NO_DETOUR = 0.3
+# Past this sd, a row's predictor has no close bound.
+_UNBOUNDED = 4.0
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,8 @@ class Belief:
     root: Array
     #: The intercept of the null model.
     null_level: float
-
-    @cached_property
-    def variances(self) -> Array:
-        return np.einsum("ij,ij->i", self.root, self.root, dtype=float)
+    #: It is near enough for witnesses to be drawn.
+    is_settled: bool
 
 
 @dataclass
@@ -62,13 +63,9 @@ class Sums:
     pairs: sparse.csr_array
     #: Terms by levels: a level of that term with which it shares a row.
     partners: Array
-    #: By column: the log-likelihood's Hermite terms in its coefficient, and what single rows added for them already.
-    shapes: Array
-    #: As each term's prior precision falls: the change in the score, and the log-likelihood's own curvature.
-    pulls: Array
-    bends: Array
-    #: Rows whose predictor is too uncertain for a series.
-    unfollowed: int = 0
+    witnesses: list[Witnesses]
+    #: Rows whose predictor has no close bound.
+    unbounded: int = 0
 
     @classmethod
     def zero(cls, belief: Belief, terms: int) -> "Sums":
@@ -82,29 +79,27 @@ class Sums:
             diagonal=np.zeros(levels),
             pairs=sparse.csr_array((levels, levels)),
             partners=np.zeros((terms, levels), np.uint32),
-            shapes=np.zeros((width, len(ORDERS) + 2)),
-            pulls=np.zeros((terms, width)),
-            bends=np.zeros((terms, terms)),
+            witnesses=[],
         )
 
 
 @numerics()
-def sum_pooled(shard: Shard, belief: Belief) -> Sums:
+def sum_pooled(shard: Shard, belief: Belief, seed: Sequence[int]) -> Sums:
     design, width, fixed = belief.design, belief.layout.width, belief.fixed
     family, encoder, levels = design.family, Encoder(design, belief.layout), width - fixed
     is_pooled = np.array([block.pooled for block in design.blocks[: design.coded_blocks]])
     count, valued = int(is_pooled.sum()), is_pooled[: design.valued_blocks]
     sums = Sums.zero(belief, count)
-    sd, waiting = np.sqrt(belief.variances), [sums.pairs]
+    rng, waiting = np.random.default_rng(seed), [sums.pairs]
     for rows in map(encoder.encode, encoder.usable_batches(shard)):
         terms = Terms(family, rows.response, rows.times(belief.mean) + rows.offset, family.baseline(rows.response))
         sums.loss += float(np.dot(rows.weight, terms.loss))
         sums.further = sums.further.plus(rows, terms, np.empty(0, np.intp))
         detours = _detours(rows, terms, belief.move)
         if belief.root.size:
-            series = Series.of(rows, family, terms.eta + detours, belief.root, sd)
-            score, curvature = series.score, series.curvature
-            _add_shapes(sums, rows, series, is_pooled, sd)
+            sd = predictor_sd(rows, family, terms.eta + detours, belief.root)
+            score, curvature = parabolas(family, rows.response, rows.weight, terms.eta + detours, sd)
+            sums.unbounded += int(np.count_nonzero(sd > _UNBOUNDED))
         else:
             score, curvature = (rows.weight * each for each in family.slopes(rows.response, terms.eta + detours))
         score += curvature * detours
@@ -112,6 +107,9 @@ def sum_pooled(shard: Shard, belief: Belief) -> Sums:
         own = replace(rows, codes=rows.codes[~is_pooled], values=rows.values[~valued])
         own.add_half_gram(curvature, sums.half)
         codes, values = rows.codes[is_pooled] - np.uint32(fixed), [*rows.values[valued], *[1.0] * count][:count]
+        if belief.is_settled:
+            found = Witnesses.among(rows, codes, terms, np.array([score, curvature]), sd, width, rng)
+            sums.witnesses = together(sums.witnesses, [found])
         for code, value in zip(codes, values, strict=True):
             own.add_totals_by(code, curvature * value, sums.cross)
             np.add.at(sums.diagonal, code, curvature * value * value)
@@ -143,15 +141,6 @@ def _detours(rows: Rows, terms: Terms, move: Array | None) -> Array:
     return detours
 
 
-def _add_shapes(sums: Sums, rows: Rows, series: Series, is_pooled: Array, sd: Array) -> None:
-    series.add_by_cell(rows.codes, sums.shapes)
-    sums.unfollowed += int(np.count_nonzero(series.variance > FOLLOWED**2))
-    gains = (series.correlations[is_pooled] * sd[rows.codes[is_pooled]]) ** 2
-    by_row = series.terms[0] / (2 * np.sqrt(series.variance) + 1e-300)
-    sums.pulls += [rows.totals(by_row * gain, len(sums.score)) for gain in gains]
-    sums.bends += np.dot(gains * series.terms[1], gains.T) / 4
-
-
 def _joined(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
     if (both := left + right).nnz > MAX_PAIRS:
         raise InputError(
@@ -162,5 +151,5 @@ def _joined(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array
 
 
 def add_pooled(_: None, left: Sums, right: Sums) -> Sums:
-    ways: dict[str, Any] = {"pairs": _joined, "partners": np.maximum}
+    ways: dict[str, Any] = {"pairs": _joined, "partners": np.maximum, "witnesses": together}
     return Sums(**{name: ways.get(name, add)(own, getattr(right, name)) for name, own in vars(left).items()})

@@ -1,0 +1,112 @@
+"""Walkers that also heed the remainder, so that they sample the posterior itself.
+
+The surrogate gives them their coordinates. While a scale moves, each level keeps its place in the Gaussian that the
+surrogate gives it, so tiny groups mix nearly as well as if they were integrated out.
+"""
+
+from collections.abc import Sequence
+
+import emcee
+import numpy as np
+
+from passglm.pooled.forest import Factored
+from passglm.pooled.gibbs import Walkers, factored_at
+from passglm.pooled.surrogate import Part, Surrogate
+from passglm.reducer.linear import Curvature
+from passglm.sampling.move import Density, RotationMove
+from passglm_workers.runtime import Array
+
+# A level is proposed afresh from a logistic law of this width, whose tails are longer than any posterior's.
+_WIDTH = 0.62
+# Or with this chance it takes a step, which serves one that is far from its parabolas.
+_STEP_CHANCE, _STEP = 0.15, 2.0
+_GOOD_ACCEPTANCE, _MOST_STEPS = 0.6, 32
+
+
+class ExactWalkers(Walkers):
+    def __init__(self, crew: Walkers) -> None:
+        super().__init__(crew.position, crew.levels, crew.scales, crew.rows, crew.rng)
+        self.means = self.levels
+
+    def enter(self, surrogate: Surrogate) -> None:
+        #: By forest: the remainder's usual pull on the whitened coefficients.
+        self._pulls = {part.forest.terms[0]: np.zeros(len(surrogate.origin)) for part in surrogate.parts}
+        #: While tuning: the shares of the coefficients' moves that were taken in this round.
+        self._taken: list[float] | None = []
+        self._steps = 1
+        super().enter(surrogate)
+        self._taken = None
+
+    def _end_round(self, sd: Array) -> bool:
+        assert self._taken
+        is_poor, self._taken = bool(np.mean(self._taken) < _GOOD_ACCEPTANCE and self._steps < _MOST_STEPS), []
+        self._steps *= 1 + is_poor
+        return super()._end_round(sd) and not is_poor
+
+    def _move_coefficients(self, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
+        density, usual = _Coefficients(self, part, precisions, mean), self._pulls[part.forest.terms[0]]
+        log_density, gradient = density(-mean)
+        if self._taken is not None:
+            usual += (np.median(gradient - mean, axis=0) - usual) / 2
+        move = RotationMove(density, len(usual), self.rng)
+        move.mean, move.steps, move.known = usual, self._steps, (-mean, gradient)
+        state, accepted = move.propose(None, emcee.State(-mean, log_prob=log_density))
+        self.position, self.levels[:] = density.moved(state.coords)
+        if self._taken is not None:
+            self._taken.append(accepted.mean())
+
+    def _move_forest(self, part: Part, scores: list[Array]) -> None:
+        forest, factored, remainder = part.forest, factored_at(part, self.scales), self.surrogate.remainder
+        means = zip(forest.spans, factored.solve(scores), strict=True)
+        places = factored.standardized([self.levels[:, span] - mean for span, mean in means])
+
+        def levels_at(factored: Factored) -> Array:
+            levels = self.levels.copy()
+            for span, mean, distance in zip(forest.spans, factored.solve(scores), factored.spread(places), strict=True):
+                levels[:, span] = mean + distance
+            return levels
+
+        def log_density(scales: Array) -> Array:
+            factored = factored_at(part, scales)
+            loss = remainder.by_level(self._shift, levels_at(factored)).sum(1)
+            return self._log_marginal(part, factored, scores, scales) - loss
+
+        self.scales = self._moves(self.scales, log_density, forest.terms, forest.rivals)
+        factored = factored_at(part, self.scales)
+        # A level takes its descendants along, so only its own rows change.
+        for number, (term, span) in enumerate(zip(forest.terms, forest.spans, strict=True)):
+            old, here = places[number], remainder.by_level(self._shift, levels_at(factored), term)
+            places[number], odds = self._proposed(old)
+            there = remainder.by_level(self._shift, levels_at(factored), term)
+            accepted = odds + self.rng.standard_exponential(old.shape) > there[:, span] - here[:, span]
+            places[number] = np.where(accepted, places[number], old)
+        self.levels[:] = levels_at(factored)
+
+    def _proposed(self, old: Array) -> tuple[Array, Array]:
+        """And the log of the odds, but for the remainder."""
+        noise, steps = self.rng.logistic(size=old.shape), self.rng.random(old.shape) < _STEP_CHANCE
+        new = np.where(steps, old + _STEP * _WIDTH * noise, _WIDTH * noise)
+        fresh = 2 * np.log(np.cosh(noise / 2) / np.cosh(old / (2 * _WIDTH)))
+        return new, (old * old - new * new) / 2 + np.where(steps, 0, fresh)
+
+
+class _Coefficients(Density):
+    """Over the whitened coefficients, which the surrogate alone would make standard Gaussians."""
+
+    def __init__(self, crew: Walkers, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
+        self._crew, self._precisions, self._mean = crew, precisions, mean
+        self._follows = list(zip(part.forest.spans, part.follows, strict=True))
+
+    def moved(self, z: Array) -> tuple[Array, Array]:
+        step, levels = np.array(list(map(Curvature.spread, self._precisions, z + self._mean))), self._crew.levels.copy()
+        for span, follows in self._follows:
+            levels[:, span] -= step @ follows
+        return self._crew.position + step, levels
+
+    def __call__(self, z: Array) -> tuple[Array, Array]:
+        (position, levels), model = self.moved(z), self._crew.surrogate
+        loss, score, level_scores = model.remainder.with_scores(position - model.origin, levels)
+        for span, follows in self._follows:
+            score -= level_scores[:, span] @ follows.T
+        gradient = np.array(list(map(Curvature.whiten, self._precisions, score))) - z
+        return -np.einsum("ij,ij->i", z, z) / 2 - loss, gradient
