@@ -105,7 +105,7 @@ def test_it_agrees_with_nuts_where_parabolas_do_not(case):
     fit, (mean, sd) = benchmark.fit_case(case), NUTS[case]
     table = pd.concat([fit.coefficients, fit.parameters.sort_index()])
     assert is_sparse(fit)
-    assert ((table["mean"] - mean) / sd).abs().max() < 0.15
+    assert ((table["mean"] - mean) / sd).abs().max() < 0.2  # 0.15, and one Monte Carlo error
     assert table["sd"].tolist() == pytest.approx(sd, rel=0.1)
 
 

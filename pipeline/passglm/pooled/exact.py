@@ -45,6 +45,7 @@ class ExactWalkers(Walkers):
 
     def _move_coefficients(self, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
         density, usual = _Coefficients(self, part, precisions, mean), self._pulls[part.forest.terms[0]]
+        self._tried = density.tried
         log_density, gradient = density(-mean)
         if self._taken is not None:
             usual += (np.median(gradient - mean, axis=0) - usual) / 2
@@ -68,19 +69,34 @@ class ExactWalkers(Walkers):
 
         def log_density(scales: Array) -> Array:
             factored = factored_at(part, scales)
-            loss = remainder.by_level(self._shift, levels_at(factored)).sum(1)
-            return self._log_marginal(part, factored, scores, scales) - loss
+            if scales is not self.scales:
+                loss = remainder.by_level(self._shift, levels_at(factored), forest.terms[0])[:, forest.spans[0]]
+                self._tried.append((self.position, scales, loss))
+            return self._log_marginal(part, factored, scores, scales) - self._recalled(scales).sum(1)
 
         self.scales = self._moves(self.scales, log_density, forest.terms, forest.rivals)
         factored = factored_at(part, self.scales)
         # A level takes its descendants along, so only its own rows change.
         for number, (term, span) in enumerate(zip(forest.terms, forest.spans, strict=True)):
-            old, here = places[number], remainder.by_level(self._shift, levels_at(factored), term)
+            old = places[number]
+            here = (
+                remainder.by_level(self._shift, levels_at(factored), term)[:, span]
+                if number
+                else self._recalled(self.scales)
+            )
             places[number], odds = self._proposed(old)
-            there = remainder.by_level(self._shift, levels_at(factored), term)
-            accepted = odds + self.rng.standard_exponential(old.shape) > there[:, span] - here[:, span]
+            there = remainder.by_level(self._shift, levels_at(factored), term)[:, span]
+            accepted = odds + self.rng.standard_exponential(old.shape) > there - here
             places[number] = np.where(accepted, places[number], old)
         self.levels[:] = levels_at(factored)
+
+    def _recalled(self, scales: Array) -> Array:
+        """The remainder by the forest's finest levels. Each walker is at a point that it has tried in this turn."""
+        found = np.empty_like(self._tried[0][2])
+        for position, own, loss in self._tried:
+            same = (position == self.position).all(1) & (own == scales).all(1)
+            found[same] = loss[same]
+        return found
 
     def _proposed(self, old: Array) -> tuple[Array, Array]:
         """And the log of the odds, but for the remainder."""
@@ -94,7 +110,9 @@ class _Coefficients(Density):
     """Over the whitened coefficients, which the surrogate alone would make standard Gaussians."""
 
     def __init__(self, crew: Walkers, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
-        self._crew, self._precisions, self._mean = crew, precisions, mean
+        self._crew, self._forest, self._precisions, self._mean = crew, part.forest, precisions, mean
+        #: The coefficients and the scales at each call, and the remainder there.
+        self.tried: list[tuple[Array, Array, Array]] = []
         self._follows = list(zip(part.forest.spans, part.follows, strict=True))
 
     def moved(self, z: Array) -> tuple[Array, Array]:
@@ -105,8 +123,9 @@ class _Coefficients(Density):
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         (position, levels), model = self.moved(z), self._crew.surrogate
-        loss, score, level_scores = model.remainder.with_scores(position - model.origin, levels)
+        loss, score, level_scores = model.remainder.with_scores(position - model.origin, levels, self._forest.terms[0])
+        self.tried.append((position, self._crew.scales, loss := loss[:, self._forest.spans[0]]))
         for span, follows in self._follows:
             score -= level_scores[:, span] @ follows.T
         gradient = np.array(list(map(Curvature.whiten, self._precisions, score))) - z
-        return -np.einsum("ij,ij->i", z, z) / 2 - loss, gradient
+        return -np.einsum("ij,ij->i", z, z) / 2 - loss.sum(1), gradient

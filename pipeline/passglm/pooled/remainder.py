@@ -24,25 +24,27 @@ class Remainder:
         self._family, self._basis, self._centre = belief.design.family, basis, belief.mean[belief.fixed :]
         self._matrix = self._rows.matrix.indptr, self._rows.matrix.indices, self._rows.matrix.data
 
-    def by_level(self, shift: Array, levels: Array, term: int = 0) -> Array:
+    def by_level(self, shift: Array, levels: Array, term: int) -> Array:
         """Over all levels, of which only those of this term get any."""
         out = np.zeros(levels.shape[::-1])
         for start, response, eta in self._tiles(shift, levels):
             self._add_losses(start, self._family.loss(response, eta), eta, term, out)
         return out.T
 
-    def with_scores(self, shift: Array, levels: Array) -> tuple[Array, Array, Array]:
-        """The whole, and about minus its gradient in the working coefficients and in the levels."""
+    def with_scores(self, shift: Array, levels: Array, term: int) -> tuple[Array, Array, Array]:
+        """The same, and about minus its gradient in the working coefficients and in the levels."""
         out, scores = np.zeros(levels.shape[::-1]), np.zeros((self._rows.matrix.shape[1], CREW))
         for start, response, eta in self._tiles(shift, levels):
-            self._add_losses(start, self._family.loss(response, eta), eta, 0, out)
+            self._add_losses(start, self._family.loss(response, eta), eta, term, out)
             score = self._family.slopes(response, eta)[0]
             _add_scores(*self._matrix, start, score, eta, self._rows.eta, self._rows.parabolas, scores)
         fixed, by_level = np.vsplit(scores, [self._basis.shape[0]])
-        return out.sum(0), fixed.T @ self._basis, by_level.T
+        return out.T, fixed.T @ self._basis, by_level.T
 
     def _tiles(self, shift: Array, levels: Array) -> Iterator[tuple[int, Array, Array]]:
-        moves = np.ascontiguousarray(np.vstack([self._basis @ shift.T, (levels - self._centre).T]))
+        moves = np.empty((self._rows.matrix.shape[1], CREW))
+        moves[: self._basis.shape[0]] = self._basis @ shift.T
+        _turn(levels, self._centre, moves[self._basis.shape[0] :])
         for start in range(0, len(self._rows.eta), _TILE):
             response = self._rows.response[start : start + _TILE]
             _predict(*self._matrix, start, moves, self._rows.eta, eta := np.empty((CREW, len(response))))
@@ -51,6 +53,13 @@ class Remainder:
     def _add_losses(self, start: int, loss: Array, eta: Array, term: int, out: Array) -> None:
         rows = self._rows
         _add_losses(rows.levels[term], start, loss, eta, rows.eta, rows.chance, rows.parabolas, out)
+
+
+@kernel
+def _turn(levels: Array, centre: Array, out: Array) -> None:
+    for level in range(len(out)):
+        for walker in range(CREW):
+            out[level, walker] = levels[walker, level] - centre[level]
 
 
 @kernel

@@ -17,9 +17,8 @@ from passglm_workers.summaries.terms import Terms
 
 MAX_BYTES = 4 << 30
 # A row is sure to be kept if its parabola is this far from its log-likelihood, so many sd from the belief's mean.
-_SURE, _REACH = 0.03, 2.0
-# Or this over the root of the number of levels, since the more they are, the less bias their scale can bear.
-_CROWD = 4.0
+# At 0.03, chance gives one level in a thousand a false tail.
+_SURE, _REACH = 0.006, 2.0
 _MOST_PARTS = 64
 
 
@@ -45,7 +44,7 @@ class Witnesses:
         loss = rows.weight * family.loss(rows.response, terms.eta)
         exact = rows.weight * family.loss(rows.response, terms.eta + moves)
         left = exact - loss + moves * (score - curvature * moves / 2)
-        chances = np.minimum(np.abs(left).max(0) / min(_SURE, _CROWD / np.sqrt(width)), 1)
+        chances = np.minimum(np.abs(left).max(0) / _SURE, 1)
         chosen = np.flatnonzero(rng.random(len(rows)) < chances)
         own = rows.take(chosen)
         dense = sparse.csr_array(own.dense.T)
