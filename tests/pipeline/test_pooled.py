@@ -112,8 +112,8 @@ def test_it_agrees_with_nuts_where_parabolas_do_not(case):
 def test_witnesses_estimate_the_remainder_and_do_not_multiply_with_the_rows(rng):
     family, counts, levels = FAMILIES["poisson"](FAMILIES["poisson"].links[0]), [], np.zeros((1, 100_000), np.uint32)
     for count in (10_000, 100_000):
-        # Each of 1,000 levels expects one event.
-        eta, sd = rng.normal(np.log(1_000 / count), 0.3, count), np.full(count, 0.7)
+        # Each of 100 levels expects one event.
+        eta, sd = rng.normal(np.log(100 / count), 0.3, count), np.full(count, 0.7)
         rows = Rows.of_dense(np.ones((1, count)), np.array([rng.poisson(np.exp(eta)), np.ones(count), 0 * eta]))
         slopes = np.array(smoothing.parabolas(family, rows.response, rows.weight, eta, sd))
         kept = witnesses.Witnesses.among(rows, levels, Terms(family, rows.response, eta, 0.0), slopes, sd, 1, rng)
