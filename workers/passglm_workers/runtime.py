@@ -1,4 +1,4 @@
-"""How numerical code runs: compiled and cached, on one BLAS thread, and able to stop."""
+"""How numerical code runs: compiled and cached, and on one BLAS thread."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 #: For the reducer's own loops, which run while no task does.
-CORES = min(os.cpu_count() or 1, 8)
+CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 # Reordered sums let loops vectorize. The flags that assume away NaN and infinity stay off.
 _FAST_MATH = {"reassoc", "contract"}
 
