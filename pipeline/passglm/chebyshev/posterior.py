@@ -155,8 +155,6 @@ class PolynomialTarget(Density):
         return np.array([self._posterior.log_density(each) for each in self._positions(z)]), self.gradient(z)
 
     def gradient(self, z: Array) -> Array:
-        if self.is_gaussian:
-            return -z
         return np.array([self._posterior.slope(each) for each in self._positions(z)]) @ self._whitening
 
     def values(self, z: Array) -> Array:

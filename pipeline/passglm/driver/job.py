@@ -90,7 +90,7 @@ class Job:
         draws = self.draw(answer, errors)
         if point is not answer.laplace.mode.point:
             draws = draws.shifted(answer.coding.to_user @ (point.position - answer.laplace.mode.point.position))
-        estimate = replace(Estimate.of(answer, errors, point), error_sd=error_sd)
+        estimate = Estimate.of(answer, errors, point, error_sd)
         misfit = dispersion_misfit(answer, estimate.se, draws.statistics[STATISTICS.index("sd"), : len(estimate.mode)])
         details = {"passes": self.reader.passes, "chains": chains, "ranges": self.reader.ranges}
         levels = level_table(answer.integrated, self.design, draws.values) if answer.integrated else None
@@ -126,7 +126,7 @@ class Job:
         guide = Guide(layout, centre.theta, centre.family, centre.level, sample.tally.squares, (), Quota(0, 0, np.inf))
         anchor = expand([sample.witnesses.rows], self.design, guide, self.seed(Randomness.WITNESSES))
         if self.design.integrated:
-            centre = replace(centre, is_well_conditioned=False, levels=LevelGuide.first(centre.family))
+            centre = replace(centre, levels=LevelGuide.first(centre.family))
         return State(self.plan(layout.width), layout, centre, chains, anchor=anchor)
 
     def first_centre(self, sample: Summary) -> tuple[Centre, dict[str, Any]]:

@@ -49,7 +49,7 @@ class LevelReducer(Reducer):
         if found and found.errors(UNLIKELY) <= self.options.summary_tolerance:
             figures = found.errors(LIKELY), null.deviance(centre.level)
             return Answer(found.laplace, coding, found.laplace.mode.prior, tally, *figures, centre, found)
-        theta, level = evidence.centred(given.theta, tally.sums), null.best_level(centre.level, 1e-4)
+        theta, level = evidence.centred(given.theta, tally.sums), null.best_level(centre.level)
         moved = Centre(theta, centre.family, level, levels=given.next_guide(found.widest if found else given))
         return ReadAgain(list(range(len(summaries))), moved)
 

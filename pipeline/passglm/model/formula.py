@@ -67,7 +67,7 @@ class Model:
     references: dict[str, list[Label]]
     written: Written
 
-    def holding(self, integrated: str | None = None, most_coefficients: int = NARROW_COEFFICIENTS) -> "Model":
+    def holding(self, integrated: str | None, most_coefficients: int = NARROW_COEFFICIENTS) -> "Model":
         """With that term of group effects, and no other, out of the columns."""
         design = self.design
         chosen = next((each for each in design.terms_with_factors if each.name == integrated and each.pooled), None)

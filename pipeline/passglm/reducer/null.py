@@ -8,7 +8,7 @@ from passglm.reducer.objective import Point
 from passglm_workers.runtime import Array
 from passglm_workers.summaries.terms import Terms
 
-_MAX_STEPS = 60
+_SETTLED, _MAX_STEPS = 1e-4, 60
 
 
 class NullModel:
@@ -40,13 +40,13 @@ class NullModel:
             float(max(bend, evidence.weight @ family.information(exact.eta) / 2)),
         )
 
-    def best_level(self, level: float, accuracy: float) -> float:
+    def best_level(self, level: float) -> float:
         for _ in range(_MAX_STEPS):
             _, score, curvature = self._at(level)
             unit = self._objective.family.unit(level)
             step = float(np.nan_to_num(np.clip(np.divide(score, curvature), -unit, unit)))
             level += step
-            if not abs(step) > accuracy * min(unit, abs(level) + 1):
+            if not abs(step) > _SETTLED * min(unit, abs(level) + 1):
                 break
         return level
 

@@ -252,7 +252,7 @@ def _is_well_conditioned(mode: Mode) -> bool:
 def _centre_at(mode: Mode, tally: Tally, last: Centre) -> Centre:
     """With centred blocks, so that a level met later starts at the average one."""
     point, objective = mode.point, mode.point.objective
-    level = NullModel(point).best_level(last.level, 1e-4) if INTERCEPT in objective.coding.names else 0.0
+    level = NullModel(point).best_level(last.level) if INTERCEPT in objective.coding.names else 0.0
     return Centre(objective.evidence.centred(point.theta, tally.sums), objective.family, level, point.position)
 
 

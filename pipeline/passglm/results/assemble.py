@@ -35,7 +35,7 @@ def assemble(
     estimate: Estimate,
     draws: Draws,
     details: dict[str, Any],
-    warnings: Sequence[str] = (),
+    warnings: Sequence[str],
     levels: LevelTable | None = None,
     arrays: dict[str, Array] | None = None,
 ) -> Fit:

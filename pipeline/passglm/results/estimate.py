@@ -32,13 +32,13 @@ class Estimate:
     aic: float | None = None
 
     @classmethod
-    def of(cls, answer: Answer, errors: Errors, point: Point) -> "Estimate":
+    def of(cls, answer: Answer, errors: Errors, point: Point, error_sd: float) -> "Estimate":
         to_user, family = answer.coding.to_user[: answer.coding.fixed], point.objective.family
         mode, covariance = to_user @ point.position, to_user @ (to_user @ errors.covariance).T
         # At the full model's scale, a robust loss has no null model to speak of.
         has_null = np.isfinite(answer.null_deviance) and not (family.is_shaped and family.of_residual)
         deviance = (answer.integrated.given if answer.integrated else point).deviance
-        found = (mode, covariance, deviance, float(errors.dispersion), answer.error_sd)
+        found = (mode, covariance, deviance, float(errors.dispersion), error_sd)
         tables = (
             answer.null_deviance if has_null else None,
             _aic(point, answer.tally) if family.has_likelihood and not answer.coding.pooled else None,

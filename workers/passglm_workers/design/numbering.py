@@ -10,7 +10,7 @@ from passglm_workers.reading.columns import dictionary, numbers
 from passglm_workers.runtime import Array, kernel
 
 _UNKNOWN = 2**32 - 1
-# A fit has fewer labels than this. Only unseen ones, in rows to predict for, can be more.
+# Past this many labels it starts afresh. Only an integrated term, or rows to predict for, can have so many.
 _MOST_REMEMBERED, _FEW = 1_100_000, 1_000
 # Arrow can neither filter these nor look them up.
 _VIEWS = pa.string_view(), pa.binary_view()

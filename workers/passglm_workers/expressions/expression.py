@@ -121,10 +121,8 @@ def _kind(node: Node, columns: Mapping[str, Column], text: str) -> Kind:
         raise InputError(f"{text!r} has a label where a column belongs. Write a column's name without quotes.")
     if symbol == "offset":
         raise InputError(f"In {text!r}, offset() must be a term of its own.")
-    if symbol in ("pool", "isnull"):
+    if symbol in ("pool", "isnull", "success"):
         return Kind.TEXT if symbol == "pool" else Kind.BOOLEAN
-    if symbol == "success":
-        return Kind.BOOLEAN
     if symbol == "fill":
         return _filled_kind(kinds[0], dict(node.arguments).get("value"), text)
     if symbol in tree.TIME_PARTS:
@@ -150,7 +148,7 @@ def _kind(node: Node, columns: Mapping[str, Column], text: str) -> Kind:
         )
     if symbol in tree.LOGIC and set(kinds) != {Kind.BOOLEAN}:
         raise InputError(f"{text!r} applies {symbol} to a number. Bracket each comparison: (a > 0) & (b > 0).")
-    if symbol in tree.COMPARISONS or symbol in (*tree.LOGIC, "in"):
+    if symbol in tree.COMPARISONS or symbol in tree.LOGIC:
         return Kind.BOOLEAN
     if symbol == "cut":
         return Kind.TEXT

@@ -35,7 +35,7 @@ class Predictor:
     #: What the outputs are of: the mean, the link or an observation.
     of: str = "mean"
 
-    def outputs(self, arrow: pa.RecordBatch, encoder: "KnownLevels", parts: Sequence[Part] = ()) -> Array:
+    def outputs(self, arrow: pa.RecordBatch, encoder: "KnownLevels", parts: Sequence[Part]) -> Array:
         """OUTPUTS by rows, with NaN for a null."""
         usable = encoder.usable(numbered(arrow), parts)
         found = self._outputs(usable, encoder) if len(usable) else np.empty((len(OUTPUTS), 0))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -176,13 +176,6 @@ def add_scores(_: None, *parts: Sequence[Scores]) -> list[Scores]:
             [np.bincount(places, each, len(bins)) for each in np.vstack([left.ranked, right.ranked]).T]
         )
         groups = list(map(_joined, zip(left.groups, right.groups, strict=True)))
-        return replace(
-            left,
-            totals=left.totals + right.totals,
-            bins=bins,
-            ranked=ranked,
-            groups=groups,
-            dropped=left.dropped + right.dropped,
-        )
+        return Scores(left.totals + right.totals, bins, ranked, groups, left.dropped + right.dropped)
 
     return [reduce(plus, own) for own in zip(*parts, strict=True)]
