@@ -64,7 +64,7 @@ def start_chains(job: Job, answer: Answer) -> Ensemble:
     shards = runs(job.lake.row_groups, job.lake.rows / CHAINS)
     piles = [job.executor.share(Pile(shard, design, layout, geometry)) for shard in shards]
     blocks, repeats = math.ceil(4 * geometry.record_words * rows / _BLOCK_BYTES), math.ceil(_LEAST_BLOCK_ROWS / rows)
-    level, done = design.family.predictor(answer.tally.response_mean) - answer.tally.offset_sum / rows, 0
+    level, done = answer.tally.null_level(design.family), 0
 
     def run(chains: Sequence[Chain], steps: int) -> list[tuple[Chain, Array]]:
         nonlocal done

@@ -70,7 +70,7 @@ def _central(values: Array) -> Array:
 
 def _null_model(family: Family, rows: Rows) -> tuple[Family, float]:
     """The family under its natural link with a first precision, and a first intercept."""
-    family = replace(family, link=next(link for link in family.links if link.is_natural))
+    family = replace(family, link=family.natural_link)
     if not (family.of_residual and family.is_shaped):
         return family, family.predictor(float(np.average(rows.response, weights=rows.weight))) - rows.offset.mean()
     level = float(np.median(rows.response - rows.offset))  # a mean would follow the outliers

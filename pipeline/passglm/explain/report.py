@@ -11,8 +11,7 @@ import jinja2
 
 from passglm.explain import plots
 from passglm.explain.effects import Effects
-from passglm.results.table import RATIOS, facts
-from passglm.results.text import number
+from passglm.results.table import RATIOS, estimates, facts
 from passglm_workers.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,12 +85,10 @@ def _terms(record: dict[str, Any], effects: Effects) -> Any:
 
 
 def _row(name: str, values: dict[str, float], prior: str, record: dict[str, Any]) -> dict[str, Any]:
-    width = (values["q95"] - values["q05"]) / 3.29
-    numbers = [number(values[key], width) for key in ("mean", "sd", "q05", "q95")]
     ratio = record["ratios"].get(name, {}).get("mode") if "mode" in values else None
     return {
         "name": name,
-        "numbers": numbers,
+        "numbers": estimates(values, ("mean", "sd", "q05", "q95")),
         "ratio": ratio,
         "ess": values["ess"],
         "rhat": values["rhat"],

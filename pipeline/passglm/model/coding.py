@@ -133,8 +133,7 @@ def build_coding(model: Model, layout: Layout) -> Coding:
             names += [f"({block.name})[{':'.join(map(str, labels))}]" for _, labels in cells]
             terms += [Term(f"({block.name})", block.values + block.factors, (), number, None)] * len(cells)
     if len(names) > design.most_coefficients:
-        sizes = np.bincount(layout.block_of[layout.dense :])
-        raise design.too_many_levels(design.blocks[sizes.argmax()], int(sizes.max()), len(names))
+        raise layout.too_wide(design, len(names))
 
     count = len(names)
     dense = np.array([term.column or 0 for term in terms])

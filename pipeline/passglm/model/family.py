@@ -42,7 +42,7 @@ def _require_support(family: Family, options: Options) -> None:
         models = ", ".join(f"{kind.name} ({kind.chebyshev_link})" for kind in FAMILIES.values() if kind.chebyshev_link)
         raise InputError(f"The chebyshev method fits {models}. Use the default method for this model.")
     if options.method == "isgd" and not family.link.is_natural:
-        natural = next(link.name for link in family.links if link.is_natural)
+        natural = family.natural_link.name
         raise InputError(f"The isgd method needs --link {natural} for this family. Or use the default method.")
     if options.trials is not None and family.highest != 1:
         raise InputError(f"--trials belongs to the binomial family, not {family.name}. Use --weights or --offset.")

@@ -74,7 +74,7 @@ def range_error(design: Design) -> InputError:
     return InputError(
         f"The {family.link.name} link leaves the {family.name} family's range: the best fit would give some rows a "
         f"mean {'of 1 or more' if family.highest == 1 else 'that is not a positive number'}. Use --link "
-        f"{next(link.name for link in family.links if link.is_natural)}, which cannot."
+        f"{family.natural_link.name}, which cannot."
     )
 
 

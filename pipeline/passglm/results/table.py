@@ -127,11 +127,15 @@ def _table(record: dict[str, Any]) -> list[list[str]]:
     rows = [["", *_ESTIMATES, *ratio, "ess", "rhat", "prior"]]
     named = [*record["coefficients"].items(), *record["parameters"].items()]
     for (name, values), prior in zip(named, record["priors"].values(), strict=True):
-        width = (values["q95"] - values["q05"]) / 3.29  # a heavy tail can leave the sd meaningless
-        numbers = [number(values[key], width) if key in values else "" for key in _ESTIMATES]
+        numbers = estimates(values, _ESTIMATES)
         numbers += [f"{record['ratios'][name]['mode']:.4g}" if "mode" in values else "" for _ in ratio]
         rows.append([printable(name), *numbers, f"{values['ess']:.0f}", f"{values['rhat']:.3f}", prior])
     return rows
+
+
+def estimates(values: dict[str, float], keys: Sequence[str]) -> list[str]:
+    width = (values["q95"] - values["q05"]) / 3.29  # a heavy tail can leave the sd meaningless
+    return [number(values[key], width) if key in values else "" for key in keys]
 
 
 def _term_table(record: dict[str, Any]) -> list[str]:

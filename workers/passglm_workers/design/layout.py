@@ -185,9 +185,13 @@ class Layout:
         grown = replace(self, cells=(*self.cells, *new))
         vars(grown)["positions"] = self.positions | dict(zip(new, itertools.count(self.width)))
         if grown.width > design.most_columns:
-            sizes = np.bincount(grown.block_of[self.dense :])
-            raise design.too_many_levels(design.blocks[sizes.argmax()], int(sizes.max()), grown.width)
+            raise grown.too_wide(design, grown.width)
         return grown
+
+    def too_wide(self, design: Design, columns: int) -> TooManyLevels:
+        """It blames the term with the most cells."""
+        sizes = np.bincount(self.block_of[self.dense :])
+        return design.too_many_levels(design.blocks[sizes.argmax()], int(sizes.max()), columns)
 
     def only(self, used: Array) -> "Layout":
         return replace(self, cells=tuple(itertools.compress(self.cells, used[self.dense :])))

@@ -14,7 +14,7 @@ from pyarrow import types
 from passglm_workers.errors import InputError
 from passglm_workers.expressions import tree
 from passglm_workers.expressions.tree import Day, Literal, Name, Node, Operation
-from passglm_workers.reading.columns import Batch, is_whole, numbers
+from passglm_workers.reading.columns import Batch, decoded, is_whole, numbers, stored_type
 from passglm_workers.reading.labels import as_labels, text_labels
 from passglm_workers.runtime import Array, kernel
 
@@ -40,7 +40,7 @@ def numbers_of(node: Node, batch: Batch) -> Any:
         return np.nan_to_num(
             numbers_of(node.operands[0], batch), nan=node.arguments[0][1], posinf=np.inf, neginf=-np.inf
         )
-    if symbol in ("isnull", "in", *tree.TIME_PARTS) or literals_of(node):
+    if symbol in ("isnull", *tree.TIME_PARTS) or literals_of(node):
         return _floats(array_of(node, batch))
     if symbol == "success":  # of a text response's two labels. A third is undefined.
         labels = array_of(node.operands[0], batch)
@@ -71,8 +71,8 @@ def array_of(node: Node, batch: Batch) -> pa.Array:
     if isinstance(node, Operation):
         if node.symbol == "cut":
             return _cut(_column(node.operands[0], batch), node)
-        if node.symbol == "in" or literals_of(node):
-            return compare(array_of(node.operands[0], batch), node.symbol, literals_of(node))
+        if literals := literals_of(node):
+            return compare(array_of(node.operands[0], batch), node.symbol, literals)
         if node.symbol in tree.TIME_PARTS:
             return _time_part(array_of(node.operands[0], batch), node)
         functions: dict[str, Any] = {"fill": _fill, "pool": _pool, "isnull": _is_null}
@@ -138,16 +138,8 @@ def _days_as_in(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[Literal
     return tuple(int(each.replace("-", "")) if numeric and isinstance(each, Day) else each for each in literals)
 
 
-def _stored_type(array: pa.Array) -> pa.DataType:
-    return array.type.value_type if types.is_dictionary(array.type) else array.type
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    return array.dictionary_decode() if types.is_dictionary(array.type) else array
-
-
 def _floats(array: pa.Array) -> Array:
-    array = _plain(array)
+    array = decoded(array)
     values = numbers(array).astype(np.float64, copy=False)
     return np.where(array.is_null().to_numpy(False), np.nan, values) if array.null_count else values
 
@@ -157,13 +149,13 @@ def _column(node: Node, batch: Batch) -> Array:
 
 
 def _is_null(array: pa.Array) -> pa.Array:
-    return _plain(array).is_null(nan_is_null=True)
+    return decoded(array).is_null(nan_is_null=True)
 
 
 def _fill(array: pa.Array, value: Literal) -> pa.Array:
-    if isinstance(value, int) and is_whole(_stored_type(array)):  # a long integer keeps its digits
-        is_short = types.is_signed_integer(_stored_type(array)) and abs(value) < 2**63
-        return _plain(array).cast(pa.int64() if is_short else _LONG).fill_null(int(value))
+    if isinstance(value, int) and is_whole(stored_type(array)):  # a long integer keeps its digits
+        is_short = types.is_signed_integer(stored_type(array)) and abs(value) < 2**63
+        return decoded(array).cast(pa.int64() if is_short else _LONG).fill_null(int(value))
     if not isinstance(value, str):
         floats = _floats(as_labels(array))
         return pa.array(np.where(np.isnan(floats), value, floats))
@@ -180,9 +172,9 @@ def _pool(array: pa.Array, kept: tuple[str, ...]) -> pa.Array:
 
 
 def _time_part(array: pa.Array, node: Operation) -> pa.Array:
-    if node.symbol == "hour" and types.is_date(_stored_type(array)):
+    if node.symbol == "hour" and types.is_date(stored_type(array)):
         raise InputError(f"{node.text!r} needs a timestamp, and the column holds dates. Leave the term out.")
-    return array if types.is_null(array.type) else getattr(pc, tree.TIME_PARTS[node.symbol])(_plain(array))
+    return array if types.is_null(array.type) else getattr(pc, tree.TIME_PARTS[node.symbol])(decoded(array))
 
 
 def _cut(values: Array, node: Operation) -> pa.Array:

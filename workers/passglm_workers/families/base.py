@@ -56,7 +56,7 @@ class Family(ABC):
     of_residual: ClassVar[bool] = False
     #: Without one, the loss is a quasi-likelihood.
     has_likelihood: ClassVar[bool] = True
-    #: The links under which PASS-GLM's fixed polynomial applies.
+    #: The link under which PASS-GLM's fixed polynomial applies.
     chebyshev_link: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
@@ -106,6 +106,10 @@ class Family(ABC):
     def quadratic(self) -> bool:
         """The loss is its own polynomial."""
         return False
+
+    @property
+    def natural_link(self) -> Link:
+        return next(link for link in self.links if link.is_natural)
 
     @property
     def is_shaped(self) -> bool:

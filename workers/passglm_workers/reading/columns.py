@@ -135,5 +135,13 @@ def read_only(values: Array) -> Array:
     return values
 
 
+def stored_type(array: pa.Array) -> pa.DataType:
+    return array.type.value_type if types.is_dictionary(array.type) else array.type
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if types.is_dictionary(array.type) else array
+
+
 def dictionary(array: pa.Array) -> pa.DictionaryArray:
     return array if types.is_dictionary(array.type) else array.dictionary_encode()

@@ -6,14 +6,14 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from passglm_workers.errors import InputError
-from passglm_workers.reading.columns import dictionary, is_whole, numbers
+from passglm_workers.reading.columns import dictionary, is_whole, numbers, stored_type
 
 _LARGEST_WHOLE = 2.0**62
 
 
 def as_labels(array: pa.Array) -> pa.Array:
     """A time becomes text, to the second, and midnight is its date. A fraction becomes the float64 of its digits."""
-    stored = array.type.value_type if types.is_dictionary(array.type) else array.type
+    stored = stored_type(array)
     is_fraction = types.is_floating(stored) or (types.is_decimal(stored) and not is_whole(stored))
     if types.is_float64(stored) or not (is_fraction or types.is_temporal(stored)):
         return array

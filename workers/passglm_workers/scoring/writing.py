@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from passglm_workers.errors import InputError, one_line
-from passglm_workers.reading.columns import Column
+from passglm_workers.reading.columns import Column, decoded
 from passglm_workers.reading.shards import Shard, read_shard
 from passglm_workers.reading.stores import is_remote, locate, patiently
 from passglm_workers.runtime import numerics
@@ -57,9 +57,8 @@ def _scored(shard: Shard, router: Router, output: Output) -> Iterator[pa.RecordB
 
 
 def _plain(name: str, array: pa.Array, kind: pa.DataType | None) -> pa.Array:
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     try:
-        return array if kind is None else array.cast(kind)
+        return decoded(array) if kind is None else decoded(array).cast(kind)
     except pa.ArrowInvalid as error:
         raise InputError(
             f"The files differ in the type of {name!r}, and no type holds all: {one_line(error)}."
