@@ -42,7 +42,7 @@ class Surrogate:
         scales, dispersion = scales[:-1], scales[-1] ** 2
         fixed, count = belief.fixed, coding.fixed
         self.origin, self.prior, self.loss, self.further = origin, prior, sums.loss, sums.further
-        self.spans = [slice(each.numbers.start - count, each.numbers.stop - count) for each in prior.scales]
+        spans = [slice(each.numbers.start - count, each.numbers.stop - count) for each in prior.scales]
         basis, centre = coding.basis[:fixed, :count], belief.mean[fixed:]
         self.head, self.cross = basis.T @ symmetric(sums.half) @ basis, np.ascontiguousarray((sums.cross @ basis).T)
         self.diagonal, self.pairs = sums.diagonal, (sums.pairs + sums.pairs.T).tocsr()
@@ -52,7 +52,7 @@ class Surrogate:
         root = prior.root[:, :count]
         self.fixed_precision = (root.T @ root).toarray()
         self.fixed_pull = prior.pull[:count] - self.fixed_precision @ origin
-        forests = forests_of(self.spans, self.diagonal, self.pairs, sums.partners)
+        forests = forests_of(spans, self.diagonal, self.pairs, sums.partners)
         self.parts = [self._part(each, dispersion / scales[each.terms] ** 2) for each in forests]
         if belief.is_settled:
             self.remainder = Remainder(sums.witnesses, belief, basis, forests[0].terms[0])

@@ -137,8 +137,8 @@ class GroupTarget(Density):
         else:
             value -= data_loss
             gradient += self._score - data_bend
-        if self._skew.has_rows:
-            gradient -= self._skew.remainder(z, np.ones(1), np.ones(1), value if with_value else None)
+        if self._skew.remainders:
+            gradient -= self._skew.remainders(z, np.ones(1), np.ones(1), value if with_value else None)
 
         sizes = self._sizes * np.exp(-t / 2)
         value += ((self._counts - 1) / 2 * t - ratio * losses).sum(1) - 0.5 * np.log(precision).sum(1)

@@ -32,7 +32,8 @@ _MISFIT = 0.35
 _VARIABLES_PER_TASK, _VALUES_PER_TASK, _LEAST_DRAWS_PER_TASK = 128, 500_000, 500
 # Coordinates in one step of all copies. Exact draws bear more copies than those that remember the last.
 _STEP_VALUES, _MOST_COPIES = 16_384, {False: 8, True: 50}
-_MIXES_AT_ONCE, _PARTING_STEPS = 0.9, 3
+# No coordinate's autocorrelation over one step is more than this, so copies part within a few.
+_MIXES_AT_ONCE, _PARTING_STEPS = 0.7, 4
 
 
 class Unmixed(ConvergenceError):
@@ -153,7 +154,7 @@ class _Walkers:
         self._moves = ExactMove(target.start, rng) if target.is_gaussian else self._move
         # The mode is the one place known not to lie behind a steep wall.
         self._place(np.tile(target.start, (WALKERS, 1)))
-        self.acceptance = 1.0
+        self.acceptance, self._memory = 1.0, 0.0
 
     def _place(self, coords: Array) -> None:
         self._sampler = emcee.EnsembleSampler(
@@ -187,9 +188,9 @@ class _Walkers:
         return z.reshape(WALKERS, steps, -1)
 
     def multiply(self) -> None:
-        """A step of emcee costs more than a small target does, so walkers that mix in one step go on in copies."""
+        """A step of emcee costs more than a small target does, so walkers that mix at once go on in copies."""
         copies = min(_STEP_VALUES // (WALKERS * self._target.dimension), _MOST_COPIES[self._target.is_gaussian])
-        if copies > 1 and self._move.steps == 1 and self.acceptance > _MIXES_AT_ONCE:
+        if copies > 1 and self._memory < _MIXES_AT_ONCE:
             self._place(self._state.coords.repeat(copies, axis=0))
             self.run(_PARTING_STEPS * copies)
 
@@ -200,8 +201,9 @@ class _Walkers:
         move, before_doubling = self._move, -1.0
         self.run(_TUNING_STEPS // 4)
         for number in range(_MAX_TUNING_ROUNDS):
-            chain = self.run(_TUNING_STEPS).reshape(-1, self._target.dimension)
-            mean, scale = chain.mean(0), chain.std(0)
+            chain = self.run(_TUNING_STEPS)
+            mean, scale = chain.mean((0, 1)), chain.std((0, 1))
+            self._memory = 1 - np.min(np.square(np.diff(chain, axis=1) / scale).mean((0, 1))) / 2
             misfit = (np.abs(mean - move.mean) > _MISFIT * move.scale) | (np.abs(np.log(scale / move.scale)) > _MISFIT)
             # Under slow mixing a round's noise passes for a misfit, which must not use up every round.
             if self.acceptance > _GOOD_ACCEPTANCE / 2 and misfit.any() and number % 3 < 2:

@@ -5,10 +5,13 @@ predictor. Where that variance is small the remainder only shifts the mean, whic
 The other rows keep their exact remainders; when they are many, a weighted subset stands in for them.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from passglm.reducer.check import Laplace
 from passglm.sampling.chances import chances_for
+from passglm.sampling.remainders import Remainders
 from passglm_workers.design.rows import Rows
 from passglm_workers.runtime import Array
 
@@ -24,17 +27,16 @@ _REACH, _FURTHEST_REACH = 6.0, 30.0
 # Remainders whose skewness adds up to less than this are not worth a step of the sampler.
 _NEGLIGIBLE_SKEW = 0.03
 _RAKING_SWEEPS = 4
-# Rows at a time, so that the arrays for all walkers stay in cache.
-_TILE = 1_024
 
 
 class Skew:
     """Over z, where the working coefficients are mode + axes z."""
 
     def __init__(self, laplace: Laplace, axes: Array, rng: np.random.Generator, more_rows: int = 0) -> None:
-        point, self._family = laplace.mode.point, laplace.mode.point.objective.family
-        evidence, basis, family = point.objective.evidence, point.objective.coding.basis, self._family
-        self.tilt, self.has_rows = np.zeros(len(axes)), False
+        point = laplace.mode.point
+        evidence, basis, family = point.objective.evidence, point.objective.coding.basis, point.objective.family
+        self.tilt = np.zeros(len(axes))
+        self.remainders: Remainders | None = None
         if family.quadratic:
             return
         response, weight, unit = evidence.rows.response, evidence.weight / laplace.mode.dispersion, point.unit
@@ -58,8 +60,8 @@ class Skew:
         step = np.minimum(sd, unit)
         below, above = (family.slopes(response, point.eta + side * step)[0] for side in (-1, 1))
         tilt = evidence.rows.totals(~bent * weight * ((below + above) / 2 - score), basis.shape[0])
-        self.tilt, self.has_rows = (basis.T @ tilt) @ axes, bool(bent.any())
-        if not self.has_rows:
+        self.tilt = (basis.T @ tilt) @ axes
+        if not bent.any():
             return
 
         roles = rng.normal(size=2) @ [response, evidence.rows.offset]
@@ -74,40 +76,9 @@ class Skew:
         rows = evidence.rows.take(kept)
         whole = evidence.rows.totals(1.0 * ~bent, basis.shape[0]) == 0
         targets = np.where(whole, point.information.diagonal() / laplace.mode.dispersion, np.nan)
-        self._weight = _raked(rows, (merged / chances)[drawn], curvature[kept], exact, targets)
-
-        self._response, self._eta = rows.response[:, None], point.eta[kept, None]
-        self._loss = self._family.loss(self._response, self._eta)
-        self._score, self._curvature = score[kept, None], curvature[kept, None]
-        reach = sd[kept] * np.clip(_REACH * np.sqrt(variance[kept]), _REACH, _FURTHEST_REACH)
-        self._reach = None if exact.all() else np.where(exact, np.inf, reach)[:, None]
-        self._design = _Whitened(rows, basis @ axes)
-
-    def remainder(self, z: Array, factor: Array, ratio: Array, value: Array | None) -> Array:
-        """The gradient of the remainders' sum for each walker. Also takes that sum from `value`, if given.
-
-        `factor` is the walker's precision over the estimate, and `ratio` its curvature over that at the estimate.
-        """
-        by_row, shaped = self._design.times(z), self._family.is_shaped
-        family = self._family.at(self._family.precision * factor) if shaped else self._family
-        total = np.zeros(len(z))
-        for start in range(0, len(by_row), _TILE):
-            span = slice(start, start + _TILE)
-            moves, response, centre = by_row[span], self._response[span], self._eta[span]
-            near = moves if self._reach is None else np.clip(moves, -self._reach[span], self._reach[span])
-            score = family.slopes(response, centre)[0] if shaped else self._score[span]
-            bend, eta = self._curvature[span] * (near * ratio if shaped else near), centre + near
-            slope = score - bend
-            slope -= family.slopes(response, eta)[0]
-            if value is not None:
-                rise = family.loss(response, eta) - (family.loss(response, centre) if shaped else self._loss[span])
-                rise += near * (score - 0.5 * bend)
-                total += self._weight[span] @ (rise if near is moves else rise + slope * (moves - near))
-            np.multiply(self._weight[span, None], slope, out=moves)
-        scale = np.ones(1) if shaped else ratio
-        if value is not None:
-            value -= scale * total
-        return scale[:, None] * self._design.totals(by_row)
+        rows = replace(rows, weight=_raked(rows, (merged / chances)[drawn], curvature[kept], exact, targets))
+        reach = np.where(exact, np.inf, sd[kept] * np.clip(_REACH * np.sqrt(variance[kept]), _REACH, _FURTHEST_REACH))
+        self.remainders = Remainders(family, rows, point.eta[kept], curvature[kept], reach, basis @ axes)
 
 
 def far_precision(laplace: Laplace, axes: Array) -> Array:
@@ -124,29 +95,6 @@ def far_precision(laplace: Laplace, axes: Array) -> Array:
     )
     gram = point.objective.coding.project(evidence.rows.gram(lost / laplace.mode.dispersion, len(point.theta)))
     return np.eye(len(axes)) - axes.T @ gram @ axes
-
-
-class _Whitened:
-    """Products of rows with `mapping` z, for all walkers at once, in whichever order costs less."""
-
-    def __init__(self, rows: Rows, mapping: Array) -> None:
-        count, used = len(rows), np.unique(rows.cells)
-        self._coded = rows.coded(len(mapping))[:, used]
-        self._dense, self._mapping = rows.dense, np.vstack([mapping[: len(rows.dense)], mapping[used]])
-        self._product = None
-        if count <= len(self._mapping):
-            self._product = self._rows_times(self._mapping)
-
-    def _rows_times(self, theta: Array) -> Array:
-        return self._dense.T @ theta[: len(self._dense)] + self._coded @ theta[len(self._dense) :]
-
-    def times(self, z: Array) -> Array:
-        return self._rows_times(self._mapping @ z.T) if self._product is None else self._product @ z.T
-
-    def totals(self, by_row: Array) -> Array:
-        if self._product is not None:
-            return by_row.T @ self._product
-        return np.vstack([self._dense @ by_row, self._coded.T @ by_row]).T @ self._mapping
 
 
 def _raked(rows: Rows, weight: Array, curvature: Array, exact: Array, targets: Array) -> Array:

@@ -49,7 +49,7 @@ class PosteriorTarget(Density):
         self._centre, self._unit = _peak(self._marginal) if self._profile else (0.0, 0.0)
         self.dimension = self._count + bool(self._profile)
         self.start = np.zeros(self.dimension)
-        self.is_gaussian = not (self._profile or self._skew.has_rows or self._curved) and self._warp.is_shift
+        self.is_gaussian = not (self._profile or self._skew.remainders or self._curved) and self._warp.is_shift
         self._user_axes = answer.coding.to_user @ axes
         self._rescaling = None if covariance is None else self._rescaling_to(covariance)
 
@@ -93,8 +93,8 @@ class PosteriorTarget(Density):
         value = np.einsum("ij,ij->i", z, linear - 0.5 * bend) + self._log_prior(t) - here.loss
         value += jacobian - 0.5 * np.log(precision).sum(1)
         gradient = linear - bend
-        if self._skew.has_rows:
-            gradient -= self._skew.remainder(z, np.exp(t), here.ratio, value if with_value else None)
+        if self._skew.remainders:
+            gradient -= self._skew.remainders(z, np.exp(t), here.ratio, value if with_value else None)
         for distribution, at_mode, along in self._curved:
             moves, slopes = z @ along.T, distribution.slopes(at_mode)
             slope, curvature = slopes[0], slopes[1 + self._convex]
@@ -110,14 +110,14 @@ class PosteriorTarget(Density):
         return value, self._with_parameter(z, gradient)
 
     def gradient(self, z: Array) -> Array:
-        return -z if self.is_gaussian else self._with_parameter(z, self._evaluate(z, False)[1])
+        return self._with_parameter(z, self._evaluate(z, False)[1])
 
     def _with_parameter(self, coords: Array, gradient: Array) -> Array:
         if self._profile is None:
             return gradient
         nudged = np.vstack([coords, coords])
         nudged[:, -1] += np.repeat([-_DIFFERENCE, _DIFFERENCE], len(coords))
-        if self._unit > _NARROW and (self._skew.has_rows or self._curved or not self._warp.is_shift):
+        if self._unit > _NARROW and (self._skew.remainders or self._curved or not self._warp.is_shift):
             below, above = np.split(self._evaluate(nudged, True)[0], 2)
         else:
             below, above = np.split(self._marginal(self._centre + self._unit * nudged[:, -1]), 2)
