@@ -1,4 +1,4 @@
-"""Fits each family to 5 million rows with the columns of `claims`, beside glum and an exact fit.
+"""Fits each family to 5 million rows with the columns of `claims`, and compares with an exact fit.
 
 python benchmarks/families.py [FAMILY[:LINK]...]
 """
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from processes import ROWS, make_lake, median_of, run, run_passglm
+from processes import ROWS, make_lake
 
 MODELS = (
     "binomial:probit", "binomial:cloglog", "poisson:log", "negative_binomial:log", "gaussian:identity", "gamma:log",
@@ -22,8 +22,6 @@ GLUM = {
     "tweedie:log": "tweedie(1.5)",
 }  # fmt: skip
 SEED = 47
-
-# These three steps run in processes of their own, so that their memory is not counted as passglm's.
 
 
 def respond(lake, family, link):
@@ -66,36 +64,26 @@ def exact(lake, family, link):
     from family_models import exact_glm
 
     formula = json.loads((lake / "_model.json").read_text())["formula"]
-    table = passglm.fit(formula, lake, family=family, link=link, prior="flat").coefficients
+    fit = passglm.fit(formula, lake, family=family, link=link, prior="flat")
+    table = fit.coefficients
     frame = pd.read_parquet(lake, read_dictionary=["region", "brand", "body", "area", "fuel"])
     frame = frame.apply(lambda c: c.cat.reorder_categories(sorted(c.cat.categories)) if c.dtype == "category" else c)
     mode, se = exact_glm(formula, frame, family, link, table["mode"]).errors(table)
-    print(f"{mode:.4f} | {se:.2%} | {table['ess'].min():,.0f} | {table['rhat'].max():.3f}", end="")
+    return f"{fit.passes:.2f} | {mode:.4f} | {se:.2%} | {table['ess'].min():,.0f} | {table['rhat'].max():.3f}"
 
 
 def main(models):
-    head = ["Family, link", "passglm", "Passes", "glum", "Ratio", "Worst mode, sd", "Worst se", "ESS", "R-hat"]
+    head = ["Family, link", "Passes", "Worst mode, sd", "Worst se", "ESS", "R-hat"]
     print("| " + " | ".join(head) + " |\n" + "| --- " * len(head) + "|")
     with tempfile.TemporaryDirectory() as folder:
         lake = make_lake("claims", Path(folder), SEED, 5_000_000 / ROWS["claims"])
         for model in models:
-
-            def step(name, model=model):
-                return run(sys.executable, __file__, "--step", name, lake, *model.split(":"))
-
-            step("respond")
-            ours = median_of(3, lambda: run_passglm(lake))
-            peer = step("glum") if model in GLUM else None
-            beside = f"{peer} | {peer.seconds / ours.seconds:.1f}" if peer else "none | "
-            passes = json.loads(ours.output)["passes"]
-            print(
-                f"| {model.replace(':', ', ')} | {ours} | {passes:.2f} | {beside} | {step('exact').output} |",
-                flush=True,
-            )
+            respond(lake, *model.split(":"))
+            print(f"| {model.replace(':', ', ')} | {exact(lake, *model.split(':'))} |", flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--step"]:
-        {"respond": respond, "glum": glum, "exact": exact}[sys.argv[2]](Path(sys.argv[3]), *sys.argv[4:])
+    if sys.argv[1:2] == ["--glum"]:
+        glum(Path(sys.argv[2]), *sys.argv[3:])
     else:
         main(sys.argv[1:] or MODELS)

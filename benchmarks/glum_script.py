@@ -1,4 +1,4 @@
-"""What a user of glum would write: glum_script.py LAKE FORMULA FAMILY [OFFSET_COLUMN] [ERRORS]"""
+"""What a user of glum would write: glum_script.py LAKE FORMULA FAMILY [OFFSET_COLUMN] [ERRORS] [BY]"""
 
 import sys
 
@@ -8,11 +8,16 @@ import pyarrow.parquet as pq
 from glum import GeneralizedLinearRegressor
 
 
-def main(lake, formula, family, exposure="", errors=""):
+def main(lake, formula, family, exposure="", errors="", by=""):
     schema = pq.ParquetDataset(lake, partitioning=None).schema
-    names = [name for name in schema.names if name in f"{formula} {exposure} {errors}"]
+    names = [name for name in schema.names if name in f"{formula} {exposure} {errors} {by}"]
     text = [name for name in names if schema.field(name).type in ("string", "large_string")]
     frame = pd.read_parquet(lake, columns=names, read_dictionary=text, partitioning=None).dropna()
+    for _, rows in frame.groupby(by, observed=True) if by else [(None, frame)]:
+        fit(rows, formula, family, exposure, errors)
+
+
+def fit(frame, formula, family, exposure, errors):
     offset = np.log(frame[exposure].to_numpy()) if exposure else None
     model = GeneralizedLinearRegressor(formula=formula, family=family, alpha=0, drop_first=True)
     model.fit(frame, offset=offset)

@@ -68,11 +68,17 @@ def compile_bytecode():
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
-def run_passglm(lake, *options, source=None):
+def flags(options):
+    return [part for option, value in options.items() for part in (f"--{option}", value)]
+
+
+def run_command(*words):
     compile_bytecode()
-    model = model_of(lake)
-    flags = [part for option, value in model.items() for part in (f"--{option}", value)]
-    return run(sys.executable, "-m", "passglm", "fit", source or lake, *flags, "--json", *options)
+    return run(sys.executable, "-m", "passglm", *words)
+
+
+def run_passglm(lake, *options, source=None):
+    return run_command("fit", source or lake, *flags(model_of(lake)), "--json", *options)
 
 
 def run_peer(peer, lake, *options):

@@ -28,7 +28,8 @@ rows = pd.read_parquet(lake, partitioning=None, read_dictionary=["region", "bran
 x, y, offset = rows.drop(columns=["y", "exposure"]), rows["y"], np.log(rows["exposure"].to_numpy())
 x = x.astype(dict.fromkeys(x.select_dtypes("number"), float))
 model = glum.GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True)
-mean = model.fit(x[::400], y[::400], offset=offset[::400]).predict(x, offset=offset)
+few = slice(None, None, len(x) // 50_000 + 1)
+mean = model.fit(x[few], y[few], offset=offset[few]).predict(x, offset=offset)
 if sys.argv[2:]:
     pd.DataFrame({"mean": mean}).to_parquet(sys.argv[2])
 else:

@@ -1,16 +1,10 @@
-"""Features and shapes of lake that the three main lakes lack, each beside its peers: shapes.py [CASE...] [--no-peers]
-
-Each runs on a large lake through the command line and through Python, and on 1,000 of its rows in a warm process.
-With 500 columns it takes 20,000, since fewer would be separated.
-"""
+"""Writes the lakes of `features.py`, and a few rows of each: shapes.py CASE FOLDER CLAIMS"""
 
 import json
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from processes import make_lake, median_of, model_of, run, run_passglm, run_peer
+from processes import model_of
 
 ROWS = 5_000_000
 NUMBERS, FACTORS = "age + car_age + power + bonus + log_density", "region + brand + body + area + fuel"
@@ -25,11 +19,13 @@ CLAIMS = {
     "zstd": ({}, {"compression": "zstd"}),
     "long_labels": ({}, {}),
     "tiny_row_groups": ({}, {"row_group_size": 500}),
+    "small_groups": ({"formula": f"y ~ {NUMBERS} + (1 | region) + (1 | brand)"}, {}),
+    "one_large_group": ({"formula": f"y ~ {NUMBERS} + (1 | postcode)"}, {}),
+    "two_large_groups": ({"formula": f"y ~ {NUMBERS} + (1 | postcode) + (1 | dealer)"}, {}),
+    "segments": ({"formula": f"y ~ {NUMBERS} + fuel", "by": "area"}, {}),
 }
 #: Columns and rows.
 DENSE = {"5_columns": (5, ROWS), "500_columns": (500, 1_000_000)}
-#: scikit-learn has these too.
-PLAIN = (*DENSE, "zstd", "long_labels", "tiny_row_groups", "many_draws")
 
 
 def write(case, folder, claims):
@@ -38,7 +34,11 @@ def write(case, folder, claims):
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    rng, folder, claims = np.random.default_rng(0), Path(folder), Path(claims)
+    from families import respond
+    from groups import zipf
+
+    rng, few, folder, claims = np.random.default_rng(0), Path(folder, "small"), Path(folder, "large"), Path(claims)
+    few.mkdir(), folder.mkdir()
     if case in DENSE:
         width, rows = DENSE[case]
         model = {"formula": "y ~ " + " + ".join(f"x{j}" for j in range(width)), "family": "binomial"}
@@ -52,59 +52,30 @@ def write(case, folder, claims):
                 pa.table(columns), folder / f"{number}.parquet", row_group_size=125_000, use_dictionary=False
             )
     else:
-        model, options = model_of(claims) | CLAIMS[case][0], {"row_group_size": 125_000} | CLAIMS[case][1]
+        changes, options = CLAIMS.get(case, ({}, {}))
+        model, options = model_of(claims) | changes, {"row_group_size": 125_000} | options
+        effects = {"postcode": rng.normal(0, 0.3, 5_000), "dealer": rng.normal(0, 0.3, 1_000)}
         for number, file in enumerate(sorted(claims.rglob("*.parquet"))):
             columns = dict(zip((table := pq.ParquetFile(file).read()).column_names, table.columns, strict=True))
             for name in ("age", "log_density", "brand") if case == "nulls" else ():
                 columns[name] = pc.if_else(rng.random(len(table)) < 0.03, None, columns[name])
             for name in FACTORS.split(" + ") if case == "long_labels" else ():
                 columns[name] = pc.utf8_lpad(columns[name], 200, "_")
+            for name, own in effects.items() if "large_group" in case else ():
+                columns[name] = zipf(rng, len(own), len(table))
+                if name in model["formula"]:
+                    columns["exposure"] = columns["exposure"] * np.exp(-own[columns[name]])
             pq.write_table(pa.table(columns), folder / f"{number}.parquet", **options)
     (folder / "_model.json").write_text(json.dumps(model))
-
-
-def from_python(lake):
-    """Prints the seconds of a warm call, on the lake and on 1,000 rows."""
-    import pandas as pd
-
-    import passglm
-
-    model, found = model_of(Path(lake)), []
-    few = pd.read_parquet(next(Path(lake).glob("*.parquet"))).sample(20_000, random_state=0)
-    few = few[:1_000] if len(few.columns) < 100 else few
-    for source in (few, lake, few):
-        start = time.perf_counter()
-        passglm.fit(source=source, **model)
-        found.append(time.perf_counter() - start)
-    print(f"{found[1]:.1f} s | {found[2]:.2f} s")
-
-
-def peers(case, lake):
-    model, script = model_of(lake), Path(__file__).with_name("glum_script.py")
-    exposure = "exposure" * ("offset" in model)
-    if case in PLAIN:
-        return {peer: run_peer(peer, lake) for peer in ("glum", "sklearn-lbfgs", *["sklearn-newton"] * (case in DENSE))}
-    return {
-        "glum": run(sys.executable, script, lake, model["formula"], model["family"], exposure, model.get("errors", ""))
-    }
-
-
-def main(*arguments):
-    print("| Case | Command | Passes | Python, warm | 1,000 rows | Fastest peer | Ratio |\n" + "| --- " * 7 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        claims = make_lake("claims", Path(folder), 7, ROWS / 20_000_000)
-        for case in [each for each in arguments if each[0] != "-"] or [*DENSE, *CLAIMS]:
-            with tempfile.TemporaryDirectory() as name:
-                run(sys.executable, __file__, "write", case, lake := Path(name), claims)
-                ours = median_of(3, lambda: run_passglm(lake))
-                line = f"| {case} | {ours} | {json.loads(ours.output)['passes']:.2f} | "
-                line += run(sys.executable, __file__, "from_python", lake).output.strip()
-                if "--no-peers" not in arguments:
-                    peer, best = min(peers(case, lake).items(), key=lambda pair: pair[1].seconds)
-                    line += f" | {peer}, {best} | {best.seconds / ours.seconds:.1f}"
-                print(f"{line} |", flush=True)
+    if ":" in case:
+        respond(folder, *case.split(":"))
+    # With 500 columns, 1,000 rows would be separated.
+    rows = pq.read_table(folder / "0.parquet")
+    pq.write_table(
+        rows.take(rng.choice(len(rows), 20_000 if case == "500_columns" else 1_000, False)), few / "0.parquet"
+    )
+    (few / "_model.json").write_text(json.dumps(model_of(folder)))
 
 
 if __name__ == "__main__":
-    task = {"write": write, "from_python": from_python}.get(sys.argv[1] if sys.argv[1:] else "")
-    task(*sys.argv[2:]) if task else main(*sys.argv[1:])
+    write(*sys.argv[1:])
