@@ -10,7 +10,7 @@ from scipy import sparse
 import groups as benchmark
 import passglm
 from passglm.driver import routes
-from passglm.pooled import estimator
+from passglm.pooled import estimator, surrogate
 from passglm.pooled.forest import forests_of
 from passglm_workers.design.rows import Rows
 from passglm_workers.families import FAMILIES
@@ -36,10 +36,11 @@ def test_a_forest_solves_as_dense_algebra_does(seed, divisors):
     rng, finest = np.random.default_rng(seed), np.arange(60) % 12
     codes = [finest // each for each in divisors] + [np.arange(60) % 5]
     ends = np.cumsum([0, *(each.max() + 1 for each in codes)])
-    spans, x, partners = list(map(slice, ends, ends[1:])), np.zeros((60, ends[-1])), np.zeros((5, ends[-1]), int)
+    spans, x, partners = list(map(slice, ends, ends[1:])), np.zeros((60, ends[-1])), np.full((2, 5, ends[-1]), -99)
     for code, start in zip(codes, ends, strict=False):
         x[np.arange(60), start + code] = rng.normal(size=60) * (rng.random(60) < 0.7)
-        partners[:, start + code] = np.array(codes) + ends[:-1, None]
+        others = np.array(codes) + ends[:-1, None]
+        np.maximum.at(partners.T, start + code, np.array([others, -others]).T)
     gram = x.T @ x
     nested, crossed = forests_of(spans, gram.diagonal(), sparse.csr_array(gram - np.diag(gram.diagonal())), partners)
     assert (sorted(nested.terms), crossed.terms) == ([0, 1, 2, 3], [4])
@@ -116,13 +117,31 @@ def test_witnesses_estimate_the_remainder_and_do_not_multiply_with_the_rows(rng)
         eta, sd = rng.normal(np.log(100 / count), 0.3, count), np.full(count, 0.7)
         rows = Rows.of_dense(np.ones((1, count)), np.array([rng.poisson(np.exp(eta)), np.ones(count), 0 * eta]))
         slopes = np.array(smoothing.parabolas(family, rows.response, rows.weight, eta, sd))
-        kept = witnesses.Witnesses.among(rows, levels, Terms(family, rows.response, eta, 0.0), slopes, sd, 1, rng)
+        kept = witnesses.Witnesses.among(
+            rows, levels, Terms(family, rows.response, eta, 0.0), slopes, sd, (10**9, 1), rng
+        )
         weight, loss, score, curvature = kept.parabolas
         whole = family.loss(rows.response, eta + 2) - family.loss(rows.response, eta) + 2 * (slopes[0] - slopes[1])
         found = weight * family.loss(kept.response, kept.eta + 2) - loss + 2 * (score - curvature)
         assert found.sum() == pytest.approx(whole.sum(), rel=0.05)
         counts.append(len(weight))
     assert counts[1] == pytest.approx(counts[0], rel=0.15)
+
+
+def test_rows_where_a_slope_is_0_count_against_nesting(rng, monkeypatch):
+    user, treated, found = np.tile(np.arange(600), 2), np.repeat([0.0, 1.0], 600), []
+    frame = pd.DataFrame({"g": user, "x": treated, "h": np.where(treated, user, rng.permutation(user)) % 500})
+    monkeypatch.setattr(surrogate, "forests_of", lambda *sums: found.append(forests_of(*sums)) or found[-1])
+    passglm.fit("y ~ (1 | g) + (0 + x | h)", frame.assign(y=rng.normal(size=1_200)), family="gaussian", draws=1)
+    assert [len(forest.terms) for forest in found[-1]] == [1, 1]
+
+
+def test_a_level_for_each_row_absorbs_overdispersion(rng):
+    frame = pd.DataFrame({"id": range(1_000), "h": rng.integers(150, size=1_000)})
+    frame["y"] = rng.poisson(np.exp(rng.normal(1, 1, 1_000) + rng.normal(0, 0.5, 150)[frame["h"]]))
+    fit = passglm.fit("y ~ (1 | id) + (1 | h)", frame, family="poisson", draws=1)
+    assert fit.parameters["mean"].tolist() == pytest.approx([1, 0.5], abs=0.15)
+    assert fit.warnings == []
 
 
 def test_two_terms_past_the_limit_of_columns(rng):

@@ -31,17 +31,22 @@ class ExactWalkers(Walkers):
     def enter(self, surrogate: Surrogate) -> None:
         #: By forest: the remainder's usual pull on the whitened coefficients.
         self._pulls = {part.forest.terms[0]: np.zeros(len(surrogate.origin)) for part in surrogate.parts}
-        #: While tuning: the shares of the coefficients' moves that were taken in this round.
-        self._taken: list[float] | None = []
+        #: While tuning: which walkers took each of the coefficients' moves in this round.
+        self._taken: list[Array] | None = []
         self._steps = 1
         super().enter(surrogate)
         self._taken = None
 
     def _end_round(self, sd: Array) -> bool:
         assert self._taken
-        is_poor, self._taken = bool(np.mean(self._taken) < _GOOD_ACCEPTANCE and self._steps < _MOST_STEPS), []
+        taken, self._taken = np.mean(self._taken, axis=0), []
+        # The surrogate can leave a walker behind a wall, from where every move overshoots.
+        for each in (self.position, self.levels, self.scales):
+            each[taken == 0] = each[taken.argmax()]
+        self._shares = np.array([self._share(part) for part in self.surrogate.parts])
+        is_poor = bool(taken.mean() < _GOOD_ACCEPTANCE and self._steps < _MOST_STEPS)
         self._steps *= 1 + is_poor
-        return super()._end_round(sd) and not is_poor
+        return super()._end_round(sd) and not is_poor and taken.all()
 
     def _move_coefficients(self, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
         density, usual = _Coefficients(self, part, precisions, mean), self._pulls[part.forest.terms[0]]
@@ -54,7 +59,7 @@ class ExactWalkers(Walkers):
         state, accepted = move.propose(None, emcee.State(-mean, log_prob=log_density))
         self.position, self.levels[:] = density.moved(state.coords)
         if self._taken is not None:
-            self._taken.append(accepted.mean())
+            self._taken.append(accepted)
 
     def _move_forest(self, part: Part, scores: list[Array]) -> None:
         forest, factored, remainder = part.forest, factored_at(part, self.scales), self.surrogate.remainder
@@ -92,7 +97,7 @@ class ExactWalkers(Walkers):
 
     def _recalled(self, scales: Array) -> Array:
         """The remainder by the forest's finest levels. Each walker is at a point that it has tried in this turn."""
-        found = np.empty_like(self._tried[0][2])
+        found = np.full_like(self._tried[0][2], np.nan)
         for position, own, loss in self._tried:
             same = (position == self.position).all(1) & (own == scales).all(1)
             found[same] = loss[same]
@@ -111,7 +116,7 @@ class _Coefficients(Density):
 
     def __init__(self, crew: Walkers, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
         self._crew, self._forest, self._precisions, self._mean = crew, part.forest, precisions, mean
-        #: The coefficients and the scales at each call, and the remainder there.
+        #: The coefficients and the scales at the first call and the last, and the remainder there.
         self.tried: list[tuple[Array, Array, Array]] = []
         self._follows = list(zip(part.forest.spans, part.follows, strict=True))
 
@@ -124,7 +129,7 @@ class _Coefficients(Density):
     def __call__(self, z: Array) -> tuple[Array, Array]:
         (position, levels), model = self.moved(z), self._crew.surrogate
         loss, score, level_scores = model.remainder.with_scores(position - model.origin, levels, self._forest.terms[0])
-        self.tried.append((position, self._crew.scales, loss := loss[:, self._forest.spans[0]]))
+        self.tried[1:] = [(position, self._crew.scales, loss := loss[:, self._forest.spans[0]])]
         for span, follows in self._follows:
             score -= level_scores[:, span] @ follows.T
         gradient = np.array(list(map(Curvature.whiten, self._precisions, score))) - z

@@ -28,14 +28,17 @@ class Forest:
         self._ancestry: list[list[tuple[Array, sparse.csr_array] | None]] = [[]]
 
     def adopt(self, term: int, span: slice, diagonal: Array, pairs: sparse.csr_array, partners: Array) -> bool:
-        """Takes a coarser term, if each of its own levels has rows in only one level of that."""
-        parents, found = partners[self.spans[-1]].astype(np.intp) - span.start, []
+        """Takes a coarser term, if each of its own levels has rows in only one level of that.
+
+        A row counts even where a slope's value is 0, since a level's move is judged by its own rows alone.
+        """
+        last, first = partners[:, self.spans[-1]]
+        if np.any(last != -first):
+            return False
+        parents, found = last.astype(np.intp) - span.start, []
         for own, ancestry in zip(self.spans, self._ancestry, strict=True):
             ancestors = parents[ancestry[-1][0]] if ancestry and ancestry[-1] else parents
-            links = pairs[own, span].tocoo()
-            if np.any(links.col != ancestors[links.row]):
-                return False
-            found.append((ancestors, np.bincount(links.row, links.data, len(ancestors))))
+            found.append((ancestors, pairs[own, span].sum(1)))
         for finer, links, ancestry, (ancestors, link) in zip(
             self.terms, self._links, self._ancestry, found, strict=True
         ):
@@ -118,6 +121,6 @@ def forests_of(spans: Sequence[slice], diagonal: Array, pairs: sparse.csr_array,
     """Each term joins the first forest that nests in it. `pairs` is symmetric."""
     forests: list[Forest] = []
     for term, span in sorted(enumerate(spans), key=lambda each: each[1].start - each[1].stop):
-        if not any(forest.adopt(term, span, diagonal, pairs, partners[term]) for forest in forests):
+        if not any(forest.adopt(term, span, diagonal, pairs, partners[:, term]) for forest in forests):
             forests.append(Forest(term, span, diagonal))
     return forests

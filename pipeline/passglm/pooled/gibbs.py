@@ -1,7 +1,7 @@
 """Gibbs sampling of the surrogate posterior, one forest at a time.
 
-A forest moves together with the fixed coefficients, which keeps crossed terms mixing at any size (Papaspiliopoulos,
-Roberts and Zanella, 2020). Its scales move with its levels integrated out.
+A forest moves together with the fixed coefficients, which keeps well crossed terms mixing at any size
+(Papaspiliopoulos, Roberts and Zanella, 2020). Its scales move with its levels integrated out.
 """
 
 from collections.abc import Sequence

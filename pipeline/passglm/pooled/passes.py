@@ -31,13 +31,14 @@ _MOST_PASSES = 40
 _VALUES, _SWEEPS, _KEPT_DRAWS = 500_000, (24, 96), 4
 # In sd, the error that a move may leave in a parabola. And how many Monte Carlo errors a move may be longer for.
 _SLACK, _NOISE = 0.05, 5.0
-# The share of itself by which a scale may move in the last pass, if that is more than its sd.
-_SCALE_MOVE = 0.05
+# In the last pass a scale may move by its sd, within these shares of itself. An sd may grow by the second.
+_SPREAD_MOVES = 0.05, 0.3
 # The terms' shared drift can hide a move that is long for a level's own rows.
 _STRAIN = 3.0
 # After a move that is so many times what the last pass may have, the next draws witnesses.
 _NEARLY = 2.0
-# A slope on an outlier can swing from pass to pass. So after this many, the belief goes only part of the way.
+# A slope on an outlier can swing from pass to pass. So after this many, or once a move is longer than the last, the
+# belief goes only part of the way.
 _BOLD_PASSES, _CAUTION = 10, 0.5
 # The share of the rows whose predictor may have no close bound.
 _UNBOUNDED = 0.1
@@ -68,6 +69,7 @@ class Passes:
         self.crews = [Walkers(start[0], start[1], start[2], tally.rows, rng) for rng in rngs]
 
     def settled(self) -> Surrogate:
+        last, rate = np.inf, 1.0
         for number in range(_MOST_PASSES):
             surrogate = self._read()
             if not number:
@@ -77,15 +79,17 @@ class Passes:
                 self._refuse_giveaway(found)
                 return surrogate
             distance = self._distance(found, surrogate)
-            if self._is_settled and distance < 1 and self._scales_agree(found):
+            if self._is_settled and distance < 1 and self._spreads_agree(found):
                 self._refuse_unbounded()
                 return surrogate
-            self._follow(found, 1 if number < _BOLD_PASSES else _CAUTION)
+            rate = _CAUTION if number >= _BOLD_PASSES or last < distance else rate
+            self._follow(found, rate)
+            last = distance if number else np.inf
             for crew in self.crews:
                 crew.leave()
             del surrogate
             if number and distance < _NEARLY and not self._is_settled:
-                self._is_settled, self.crews = True, list(map(ExactWalkers, self.crews))
+                self._is_settled, self.crews, last = True, list(map(ExactWalkers, self.crews)), np.inf
         raise self._failure(f"had not settled, and {self._model.coding.names[self._fastest]!r} moved most,")
 
     def _read(self) -> Surrogate:
@@ -94,7 +98,15 @@ class Passes:
         # Witnesses that an earlier pass had too would have shaped the belief, which biases them.
         mean, seed = coding.basis @ self._position, (*job.seed(Randomness.WITNESSES), int(job.reader.passes))
         belief = Belief(
-            job.design, census.layout, fixed, mean, self._step, self._root, self._null_level, self._is_settled
+            job.design,
+            census.layout,
+            fixed,
+            mean,
+            self._step,
+            self._root,
+            self._null_level,
+            self._is_settled,
+            census.tally.rows,
         )
         sums: Sums = job.reader.sum(shards, sum_pooled, lambda k: (belief, (*seed, k)), add_pooled, None, fan_in=2)
         job.progress.show("sampling", f"{job.reader.passes:.2f} passes")
@@ -117,9 +129,12 @@ class Passes:
         allowed = np.maximum(sd, np.sqrt(2 * _SLACK * sd / self._units)) + _NOISE * np.sqrt(found.doubt[:count])
         return max(np.abs(step / allowed).max(), surrogate.strain(step).max() / _STRAIN)
 
-    def _scales_agree(self, found: Moments) -> bool:
-        allowed = np.maximum(found.sd[len(self._position) :], _SCALE_MOVE * self._scales)
-        return bool(np.all(np.abs(found.scales - self._scales) < allowed))
+    def _spreads_agree(self, found: Moments) -> bool:
+        """With the belief's, by which the witnesses were chosen."""
+        fixed, (least, most) = self._model.coding.fixed, _SPREAD_MOVES
+        allowed = np.clip(found.sd[len(self._position) :] / self._scales, least, most)
+        has_grown = found.sd[:fixed] > (1 + most) * self._sd[:fixed]
+        return bool(np.all(np.abs(found.scales / self._scales - 1) < allowed) and not has_grown.any())
 
     def _follow(self, found: Moments, rate: float) -> None:
         basis, count = self._model.coding.basis, len(self._position)
@@ -144,7 +159,7 @@ class Passes:
             raise InputError(
                 f"The terms give {self._job.design.response_text!r} away: in {self._unbounded:.0%} of the rows the "
                 "linear predictor has no close bound. Remove a term within whose levels it hardly varies, or a "
-                "predictor that separates it, or give them a narrower prior."
+                "predictor that separates it, or give them a narrower prior. So too if it has only a handful of events."
             )
 
     def _failure(self, what: str) -> ConvergenceError:

@@ -108,7 +108,7 @@ def overdispersion(family: Family, pearson: float, tally: Tally, coding: Coding)
     )
     if family.has_dispersion or family.of_residual or binary:
         return ()
-    freedom = max(tally.rows - len(coding), 1)
+    freedom = max(tally.rows - coding.fixed, 1)  # group effects are shrunk, and can be as many as the rows
     dispersion = pearson / freedom
     if dispersion < max(_OVERDISPERSED, 1 + 3 * np.sqrt(2 / freedom)):
         return ()

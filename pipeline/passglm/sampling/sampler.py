@@ -26,6 +26,8 @@ MAX_VALUES = 250_000_000
 _LEAST_STEPS = 126
 # The run may double this many times. Past four times the draws asked for, it is thinned as it grows.
 MAX_DOUBLINGS, _KEPT_MULTIPLE, _SPARE = 8, 4, 1.25
+# A chain is stuck if so many doublings have not raised its effective sample size by this factor.
+_PATIENCE, _LEAST_GAIN = 3, 1.25
 _TUNING_STEPS, _MAX_TUNING_ROUNDS, _GOOD_ACCEPTANCE, _MAX_MOVE_STEPS = 24, 16, 0.75, 16
 # A coordinate's mean or log scale is adapted only when it is this far off, which a round's noise seldom is.
 _MISFIT = 0.35
@@ -104,7 +106,7 @@ def until_mixed(
 ) -> Draws:
     """`draw` takes so many more steps, each of so many moves."""
     steps, thin = max(2 * math.ceil(least / WALKERS / 2), _LEAST_STEPS), 1
-    values = draw(steps, thin)
+    values, worst_sizes = draw(steps, thin), []
     for doublings in range(most_doublings + 1):
         statistics = statistics_of(values)
         ess, rhat = statistics[STATISTICS.index("ess")], statistics[STATISTICS.index("rhat")]
@@ -112,7 +114,9 @@ def until_mixed(
             return Draws(values, statistics, {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin})
         # Both shortfalls go as one over the length, so a near miss needs less than a doubling.
         shortfall = max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1))
-        if doublings == most_doublings or shortfall > _SPARE * 2 ** (most_doublings - doublings):
+        worst_sizes.append(ess.min())
+        is_stuck = doublings >= _PATIENCE and ess.min() < min(_LEAST_GAIN * worst_sizes[-1 - _PATIENCE], bounds[0])
+        if is_stuck or doublings == most_doublings or shortfall > _SPARE * 2 ** (most_doublings - doublings):
             break
         if values.shape[1] >= _KEPT_MULTIPLE * steps or 2 * values.size > MAX_VALUES:
             values, thin = values[:, 1::2], 2 * thin
@@ -123,7 +127,8 @@ def until_mixed(
     raise Unmixed(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
         f"{rhat[worst]:.3f}. The posterior is far from Gaussian, as under separation with a very wide prior, or for "
-        "a level of a few rows. Give it a narrower prior, pool() rare levels, or use a log or logit link."
+        "a level of a few rows. Give it a narrower prior, pool() rare levels, or use a log or logit link. Write "
+        "group terms that nearly nest as (1 | area/shop)."
     )
 
 

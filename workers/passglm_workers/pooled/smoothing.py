@@ -35,8 +35,7 @@ def parabolas(family: Family, response: Array, weight: Array, eta: Array, sd: Ar
         for part in np.array_split(own, 1 + len(own) * count // _TILE_VALUES):
             fitted = _matched if tier else _averaged
             found[:, part] = fitted(family, response[part], weight[part], eta[part], sd[part], count)
-    # At 0, the curvature would not show that two levels share the row.
-    return found[0], np.maximum(found[1], 1e-100)
+    return found[0], np.maximum(found[1], 0)
 
 
 def _averaged(family: Family, response: Array, weight: Array, eta: Array, sd: Array, count: int) -> Array:

@@ -18,7 +18,7 @@ from passglm_workers.errors import InputError
 from passglm_workers.pooled.smoothing import parabolas, predictor_sd
 from passglm_workers.pooled.witnesses import Witnesses, together
 from passglm_workers.reading.shards import Shard
-from passglm_workers.runtime import Array, numerics
+from passglm_workers.runtime import Array, kernel, numerics
 from passglm_workers.summaries.further import Further
 from passglm_workers.summaries.terms import Terms
 
@@ -47,6 +47,7 @@ class Belief:
     null_level: float
     #: It is near enough for witnesses to be drawn.
     is_settled: bool
+    rows: int
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Sums:
     diagonal: Array
     #: And that between the levels of each term and those of the later terms.
     pairs: sparse.csr_array
-    #: Terms by levels: a level of that term with which it shares a row.
+    #: The last level of each term with which a level shares a row, and then minus the first. Both are terms by levels.
     partners: Array
     witnesses: list[Witnesses]
     #: Rows whose predictor has no close bound.
@@ -78,7 +79,7 @@ class Sums:
             cross=np.zeros((levels, fixed)),
             diagonal=np.zeros(levels),
             pairs=sparse.csr_array((levels, levels)),
-            partners=np.zeros((terms, levels), np.uint32),
+            partners=np.full((2, terms, levels), -levels, np.int32),
             witnesses=[],
         )
 
@@ -108,13 +109,13 @@ def sum_pooled(shard: Shard, belief: Belief, seed: Sequence[int]) -> Sums:
         own.add_half_gram(curvature, sums.half)
         codes, values = rows.codes[is_pooled] - np.uint32(fixed), [*rows.values[valued], *[1.0] * count][:count]
         if belief.is_settled:
-            found = Witnesses.among(rows, codes, terms, np.array([score, curvature]), sd, width, rng)
+            found = Witnesses.among(rows, codes, terms, np.array([score, curvature]), sd, (belief.rows, width), rng)
             sums.witnesses = together(sums.witnesses, [found])
         for code, value in zip(codes, values, strict=True):
             own.add_totals_by(code, curvature * value, sums.cross)
             np.add.at(sums.diagonal, code, curvature * value * value)
-            for partners, other in zip(sums.partners, codes, strict=True):
-                partners[code] = other
+        for term, other in itertools.permutations(range(count), 2):
+            _note_partners(codes[term], codes[other], sums.partners[0, other], sums.partners[1, other])
         for first, second in itertools.combinations(range(count), 2):
             entries = curvature * values[first] * values[second], (codes[first].view("i4"), codes[second].view("i4"))
             waiting.append(sparse.csr_array(entries, (levels, levels)))
@@ -139,6 +140,13 @@ def _detours(rows: Rows, terms: Terms, move: Array | None) -> Array:
         moves = implicit_moves(terms.family, rows.response[far], terms.eta[far], steps[far])
         detours[far] = np.sign(moves) * np.maximum(np.minimum(np.abs(moves), reach[far]) - _NO_DETOUR, 0)
     return detours
+
+
+@kernel
+def _note_partners(levels: Array, others: Array, last: Array, first: Array) -> None:
+    for i in range(len(levels)):
+        level, other = levels[i], np.int32(others[i])
+        last[level], first[level] = max(last[level], other), max(first[level], -other)
 
 
 def _joined(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:

@@ -19,6 +19,8 @@ MAX_BYTES = 4 << 30
 # A row is sure to be kept if its parabola is this far from its log-likelihood, so many sd from the belief's mean.
 # At 0.03, chance gives one level in a thousand a false tail.
 _SURE, _REACH = 0.006, 2.0
+# So many rows cost little, and with few events the posterior strays far from any belief.
+_LEAST_ROWS = 10_000
 _MOST_PARTS = 64
 
 
@@ -37,19 +39,26 @@ class Witnesses:
 
     @classmethod
     def among(
-        cls, rows: Rows, levels: Array, terms: Terms, slopes: Array, sd: Array, width: int, rng: np.random.Generator
+        cls,
+        rows: Rows,
+        levels: Array,
+        terms: Terms,
+        slopes: Array,
+        sd: Array,
+        shape: tuple[int, int],
+        rng: np.random.Generator,
     ) -> "Witnesses":
-        """`slopes` holds the score and the curvature of each row's parabola."""
+        """`slopes` holds the score and the curvature of each row's parabola, and `shape` is the whole design's."""
         family, (score, curvature), moves = terms.family, slopes, np.outer([-_REACH, _REACH], sd)
         loss = rows.weight * family.loss(rows.response, terms.eta)
         exact = rows.weight * family.loss(rows.response, terms.eta + moves)
         left = exact - loss + moves * (score - curvature * moves / 2)
-        chances = np.minimum(np.abs(left).max(0) / _SURE, 1)
+        chances = np.clip(np.abs(left).max(0) / _SURE, _LEAST_ROWS / shape[0], 1)
         chosen = np.flatnonzero(rng.random(len(rows)) < chances)
         own = rows.take(chosen)
         dense = sparse.csr_array(own.dense.T)
-        dense.resize(len(own), width)
-        matrix = (dense + own.coded(width)).astype(np.float32)
+        dense.resize(len(own), shape[1])
+        matrix = (dense + own.coded(shape[1])).astype(np.float32)
         matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
         parabolas = np.array([own.weight, loss[chosen], score[chosen], curvature[chosen]]) / chances[chosen]
         return cls(matrix, levels[:, chosen], own.response, terms.eta[chosen], chances[chosen], parabolas)
