@@ -14,7 +14,7 @@ from pathlib import Path
 import s3_server
 from families import GLUM as GLUM_FAMILIES
 from families import MODELS
-from processes import Run, flags, make_lake, median_of, model_of, run, run_command, run_passglm, run_peer
+from processes import Run, flags, make_lake, model_of, run, run_command, run_passglm, run_peer
 from scoring import GLUM as GLUM_SCORING
 from shapes import CLAIMS, DENSE, ROWS
 
@@ -53,8 +53,14 @@ def cluster(folder):
         yield running.address
 
 
+def usual(measure):
+    """The median of three, or one long run."""
+    first = measure()
+    return first if first.seconds > 15 else sorted([first, measure(), measure()], key=lambda each: each.seconds)[1]
+
+
 def warm(name, arguments):
-    """Prints the median of three calls that follow a first."""
+    """Prints the seconds of a call that follows a first."""
     import passglm
 
     def call():
@@ -63,11 +69,14 @@ def warm(name, arguments):
         return Run(time.perf_counter() - start, 0, "")
 
     call()
-    print(median_of(3, call).seconds)
+    print(usual(call).seconds)
 
 
 def peers(case, lake):
     model = model_of(lake)
+    if case.startswith("500"):  # the others are slower and larger, and at 5 million rows this one needs 30 GiB
+        fits = case.endswith("half") or lake.name == "small"
+        return {"sklearn-lbfgs": partial(run_peer, "sklearn-lbfgs", lake)} if fits else {}
     if case in PLAIN:
         names = "glum", "sklearn-lbfgs", *["sklearn-newton"] * (case in DENSE)
         return {name: partial(run_peer, name, lake) for name in names}
@@ -95,7 +104,7 @@ def fastest(runs):
 def cells(case, lake, with_peers):
     with contextlib.ExitStack() as services:
         words, name, arguments = calls(case, lake, services)
-        ours = median_of(3, lambda: run_command(*words))
+        ours = usual(lambda: run_command(*words))
         seconds = float(run(sys.executable, __file__, "--warm", name, json.dumps(arguments)).output)
     peer = fastest(peers(case, lake) if with_peers else {})
     if lake.name == "small":

@@ -25,7 +25,7 @@ CLAIMS = {
     "segments": ({"formula": f"y ~ {NUMBERS} + fuel", "by": "area"}, {}),
 }
 #: Columns and rows.
-DENSE = {"5_columns": (5, ROWS), "500_columns": (500, 1_000_000)}
+DENSE = {"5_columns": (5, ROWS), "500_columns": (500, ROWS), "500_columns_half": (500, ROWS // 2)}
 
 
 def write(case, folder, claims):
@@ -72,7 +72,7 @@ def write(case, folder, claims):
     # With 500 columns, 1,000 rows would be separated.
     rows = pq.read_table(folder / "0.parquet")
     pq.write_table(
-        rows.take(rng.choice(len(rows), 20_000 if case == "500_columns" else 1_000, False)), few / "0.parquet"
+        rows.take(rng.choice(len(rows), 20_000 if case.startswith("500") else 1_000, False)), few / "0.parquet"
     )
     (few / "_model.json").write_text(json.dumps(model_of(folder)))
 
