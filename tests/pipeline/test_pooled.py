@@ -196,6 +196,17 @@ def test_rare_events_are_not_overpredicted(terms, rng):
     assert fit.predict(frame)["mean"].sum() == pytest.approx(frame["y"].sum(), rel=0.015)
 
 
+def test_a_lone_term_with_few_events_is_integrated_as_it_is_sampled(request):
+    frame = benchmark.simulated(4_000, "poisson", (500, 1), (1, 0, 0), intercept=-5)
+    fit = passglm.fit("y ~ x + (1 | g)", frame, family="poisson")
+    request.getfixturevalue("sparse_route")
+    exact = passglm.fit("y ~ x + (1 | g)", frame, family="poisson")
+    assert (is_sparse(fit), is_sparse(exact)) == (False, True)
+    ours, theirs = (pd.concat([each.coefficients, each.parameters]) for each in (fit, exact))
+    assert ((ours["mean"] - theirs["mean"]) / theirs["sd"]).abs().max() < 0.2
+    assert ours["sd"].tolist() == pytest.approx(theirs["sd"].tolist(), rel=0.15)
+
+
 def test_a_job_is_stored_evaluated_and_explained(tmp_path, sparse_route):
     frame = shops("poisson").assign(shop=lambda rows: "s" + rows["shop"].astype(str))
     write(frame, tmp_path / "lake" / "rows.parquet", row_group_size=1_000)

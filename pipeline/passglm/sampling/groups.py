@@ -137,8 +137,11 @@ class GroupTarget(Density):
         else:
             value -= data_loss
             gradient += self._score - data_bend
+        skew: Array | float = 0.0
         if self._skew.remainders:
-            gradient -= self._skew.remainders(z, np.ones(1), np.ones(1), value if with_value else None)
+            # What the coefficients move to make up for an integrated term's scale leaves the rows where they were.
+            own = z - added[:, 2:] / precision
+            skew = -self._skew.remainders(own, np.ones(1), np.ones(1), value if with_value else None)
 
         sizes = self._sizes * np.exp(-t / 2)
         value += ((self._counts - 1) / 2 * t - ratio * losses).sum(1) - 0.5 * np.log(precision).sum(1)
@@ -155,6 +158,7 @@ class GroupTarget(Density):
         for k, (prior, size) in enumerate(zip(self._priors, sizes.T, strict=True)):
             value += prior.log_density(size)
             by_t[:, k] -= size / 2 * prior.slopes(size)[0]
+        gradient += skew
         # At fixed coordinates, z moves with t.
         through_z = (gradient / precision) @ self._pulls.T - (
             (gradient * (z + mean) + 1) / (2 * precision)
