@@ -26,7 +26,7 @@ _GOOD_ACCEPTANCE, _MOST_STEPS = 0.6, 32
 class ExactWalkers(Walkers):
     def __init__(self, crew: Walkers) -> None:
         super().__init__(crew.position, crew.levels, crew.scales, crew.rows, crew.rng)
-        self.means = self.levels
+        self.means, self._moves = self.levels, crew._moves  # whose steps took several passes to tune
 
     def enter(self, surrogate: Surrogate) -> None:
         #: By forest: the remainder's usual pull on the whitened coefficients.

@@ -71,7 +71,7 @@ class Passes:
     def settled(self) -> Surrogate:
         last, rate = np.inf, 1.0
         for number in range(_MOST_PASSES):
-            surrogate = self._read()
+            surrogate = self._read(number)
             if not number:
                 self._refuse_collinearity(surrogate)
             found = self._sample(surrogate)
@@ -92,11 +92,11 @@ class Passes:
                 self._is_settled, self.crews, last = True, list(map(ExactWalkers, self.crews)), np.inf
         raise self._failure(f"had not settled, and {self._model.coding.names[self._fastest]!r} moved most,")
 
-    def _read(self) -> Surrogate:
+    def _read(self, number: int) -> Surrogate:
         job, (census, coding, prior) = self._job, self._model
         fixed, shards = census.layout.width - self._levels, whole_group(job.lake.row_groups)
         # Witnesses that an earlier pass had too would have shaped the belief, which biases them.
-        mean, seed = coding.basis @ self._position, (*job.seed(Randomness.WITNESSES), int(job.reader.passes))
+        mean, seed = coding.basis @ self._position, (*job.seed(Randomness.WITNESSES), number)
         belief = Belief(
             job.design,
             census.layout,
