@@ -41,10 +41,15 @@ def policies():
     return frame.assign(x=(frame["ageph"] - 47) / 15)
 
 
-def simulated(rows, family, levels, scales, *, sizes=0.0, intercept=-1):
-    """`levels` are those of g and h, and `scales` those of g, x|g and h. At `sizes` of 1 they follow Zipf's law."""
+def simulated(rows, family, levels, scales, *, sizes=0.0, intercept=-1, strays=None):
+    """`levels` are those of g and h, and `scales` those of g, x|g and h. At `sizes` of 1 they follow Zipf's law.
+
+    With `strays`, g nests in h but for that share of the rows.
+    """
     rng = np.random.default_rng(0)
     g, h = (zipf(rng, count, rows, sizes) for count in levels)
+    if strays is not None:
+        h = np.where(rng.random(rows) < strays, h, g * levels[1] // levels[0])
     x, w = rng.normal(size=(2, rows))
     a, b, c = (scale * rng.normal(size=count) for scale, count in zip(scales, (levels[0], *levels), strict=True))
     eta = 0.5 * x - 0.3 * w + intercept + a[g] + b[g] * x + c[h]
@@ -82,6 +87,11 @@ CASES = {
     "rare events": sparse_case(100_000, "binomial", (1_500, 300), (0.8, 0, 0.5), CROSSED, intercept=-5.5),
     "many tiny levels": sparse_case(60_000, "binomial", (20_000, 10_000), (1.5, 0, 0.8), CROSSED),
     "levels of 50 rows": sparse_case(100_000, "poisson", (2_000, 1), (0.8, 0.3, 0), SLOPES),
+    "nearly nested": sparse_case(8_000, "poisson", (1_000, 250), (0.5, 0, 0.5), CROSSED, intercept=3, strays=0.002),
+    "nearly nested, no effect": sparse_case(
+        6_000, "poisson", (1_000, 250), (0.7, 0, 0), CROSSED, intercept=1, strays=0.05
+    ),
+    "nearly the same": sparse_case(6_000, "binomial", (700, 700), (1.5, 0, 1), CROSSED, strays=0.03),
 }
 
 

@@ -11,6 +11,7 @@ import groups as benchmark
 import passglm
 from passglm.driver import routes
 from passglm.pooled import estimator, surrogate
+from passglm.pooled.clusters import independent_sets
 from passglm.pooled.forest import forests_of
 from passglm_workers.design.rows import Rows
 from passglm_workers.families import FAMILIES
@@ -98,6 +99,7 @@ NUTS = {
     "a scale of 3": ([-1.0804, 0.4896, 2.9564, 1.0741], [0.1361, 0.0521, 0.1471, 0.0886]),
     "a slope on outliers": ([-1.1408, 0.0917, 0.4305, 0.1134], [0.0476, 0.0118, 0.0666, 0.0182]),
     "rare events": ([-5.4588, 0.5152, 0.7813, 0.5092], [0.0743, 0.0373, 0.061, 0.0557]),
+    "nearly nested": ([2.9921, 0.4996, 0.5294, 0.4935], [0.0355, 0.0022, 0.0141, 0.0289]),
 }
 
 
@@ -108,6 +110,39 @@ def test_it_agrees_with_nuts_where_parabolas_do_not(case):
     assert is_sparse(fit)
     assert ((table["mean"] - mean) / sd).abs().max() < 0.2  # 0.15, and one Monte Carlo error
     assert table["sd"].tolist() == pytest.approx(sd, rel=0.1)
+
+
+@pytest.mark.parametrize("design", ["strays", "blocks", "crossed"])
+def test_precise_rows_mix_at_once_and_agree_with_dense_algebra(design, rng, sparse_route):
+    g, anywhere = np.arange(1_200) % 200, rng.integers(50, size=1_200)
+    strays, blocks = np.where(rng.random(1_200) < 0.01, anywhere, g // 4), g // 40 * 10 + anywhere % 10
+    h = {"strays": strays, "blocks": blocks, "crossed": anywhere}[design]
+    x = np.column_stack([np.ones(1_200), np.eye(200)[g], np.eye(50)[h]])
+    y = rng.normal(x @ rng.normal(size=251), 0.01)
+    frame = pd.DataFrame({"g": g, "h": h, "y": y})
+    fit = passglm.fit("y ~ (1 | g) + (1 | h)", frame, family="gaussian", prior="normal(0, 5)")
+    assert fit.to_dict()["sampler"]["draws"] <= 8_000
+
+    means, variances, gram = [], [], x.T @ x
+    for fine, coarse, noise in fit.draws_frame()[["sd(g)", "sd(h)", "sigma"]].to_numpy()[::80]:
+        covariance = np.linalg.inv(gram / noise**2 + np.diag(np.repeat([5, fine, coarse], [1, 200, 50]) ** -2.0))
+        means.append(covariance @ (x.T @ y) / noise**2)
+        variances.append(covariance.diagonal())
+    table, sd = (
+        pd.concat([fit.coefficients, fit.groups["g"], fit.groups["h"]]),
+        np.sqrt(np.mean(variances, axis=0) + np.var(means, axis=0)),
+    )
+    assert np.abs((table["mean"] - np.mean(means, axis=0)) / sd).max() < 0.15
+    assert table["sd"].tolist() == pytest.approx(sd, rel=0.1)
+
+
+@given(seed=st.integers(0, 99), density=st.floats(0, 1))
+def test_clusters_that_move_together_share_no_link(seed, density):
+    half = sparse.random_array((20, 20), density=density, random_state=seed, format="csr")
+    links = half + half.T
+    sets = independent_sets(links)
+    assert sorted(np.concatenate(sets)) == list(range(20))
+    assert not any(np.triu(links.toarray()[np.ix_(each, each)], 1).any() for each in sets)
 
 
 def test_witnesses_estimate_the_remainder_and_do_not_multiply_with_the_rows(rng):

@@ -26,9 +26,12 @@ _GOOD_ACCEPTANCE, _MOST_STEPS = 0.6, 32
 class ExactWalkers(Walkers):
     def __init__(self, crew: Walkers) -> None:
         super().__init__(crew.position, crew.levels, crew.scales, crew.rows, crew.rng)
-        self.means, self._moves = self.levels, crew._moves  # whose steps took several passes to tune
+        self.means = self.levels
+        self._moves, self._trade_moves = crew._moves, crew._trade_moves  # whose steps took several passes to tune
 
     def enter(self, surrogate: Surrogate) -> None:
+        assert surrogate.remainder
+        self.remainder = surrogate.remainder
         #: By forest: the remainder's usual pull on the whitened coefficients.
         self._pulls = {part.forest.terms[0]: np.zeros(len(surrogate.origin)) for part in surrogate.parts}
         #: While tuning: which walkers took each of the coefficients' moves in this round.
@@ -37,13 +40,17 @@ class ExactWalkers(Walkers):
         super().enter(surrogate)
         self._taken = None
 
+    def leave(self) -> None:
+        super().leave()
+        del self.remainder
+
     def _end_round(self, sd: Array) -> bool:
         assert self._taken
         taken, self._taken = np.mean(self._taken, axis=0), []
         # The surrogate can leave a walker behind a wall, from where every move overshoots.
         for each in (self.position, self.levels, self.scales):
             each[taken == 0] = each[taken.argmax()]
-        self._shares = np.array([self._share(part) for part in self.surrogate.parts])
+        self._find_shares()
         is_poor = bool(taken.mean() < _GOOD_ACCEPTANCE and self._steps < _MOST_STEPS)
         self._steps *= 1 + is_poor
         return super()._end_round(sd) and not is_poor and taken.all()
@@ -62,7 +69,7 @@ class ExactWalkers(Walkers):
             self._taken.append(accepted)
 
     def _move_forest(self, part: Part, scores: list[Array]) -> None:
-        forest, factored, remainder = part.forest, factored_at(part, self.scales), self.surrogate.remainder
+        forest, factored, remainder = part.forest, factored_at(part, self.scales), self.remainder
         means = zip(forest.spans, factored.solve(scores), strict=True)
         places = factored.standardized([self.levels[:, span] - mean for span, mean in means])
 
@@ -114,7 +121,7 @@ class ExactWalkers(Walkers):
 class _Coefficients(Density):
     """Over the whitened coefficients, which the surrogate alone would make standard Gaussians."""
 
-    def __init__(self, crew: Walkers, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
+    def __init__(self, crew: ExactWalkers, part: Part, precisions: Sequence[Curvature], mean: Array) -> None:
         self._crew, self._forest, self._precisions, self._mean = crew, part.forest, precisions, mean
         #: The coefficients and the scales at the first call and the last, and the remainder there.
         self.tried: list[tuple[Array, Array, Array]] = []
@@ -127,8 +134,8 @@ class _Coefficients(Density):
         return self._crew.position + step, levels
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
-        (position, levels), model = self.moved(z), self._crew.surrogate
-        loss, score, level_scores = model.remainder.with_scores(position - model.origin, levels, self._forest.terms[0])
+        (position, levels), origin, term = self.moved(z), self._crew.surrogate.origin, self._forest.terms[0]
+        loss, score, level_scores = self._crew.remainder.with_scores(position - origin, levels, term)
         self.tried[1:] = [(position, self._crew.scales, loss := loss[:, self._forest.spans[0]])]
         for span, follows in self._follows:
             score -= level_scores[:, span] @ follows.T

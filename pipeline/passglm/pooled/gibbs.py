@@ -18,6 +18,8 @@ from passglm_workers.stopping import checkpoint
 _ROUND, _MOST_ROUNDS = 6, 20
 # The scale of a few levels mixes slowly, so a forest with under this share of them is drawn several times in a sweep.
 _SMALL, _REPEATS = 0.02, 4
+# In a sweep. There are more only where each cluster shares rows with many, and those hold it in place.
+_MOST_TRADES = 32
 
 
 class Walkers:
@@ -31,13 +33,18 @@ class Walkers:
         self.rows, self.rng = rows, rng
         #: Values that have the levels' mean, with less noise than their draws.
         self.means, self._moves = levels.copy(), ScaleMoves(scales.mean(0), rng)
+        #: By pair of terms, since their steps are longer when they trade.
+        self._trade_moves: dict[tuple[int, int], ScaleMoves] = {}
 
     @numerics()
     def enter(self, surrogate: Surrogate) -> None:
         """Tunes in rounds, until no scale is still on its way."""
         self.surrogate, last = surrogate, np.inf
-        self._shares = np.array([self._share(part) for part in surrogate.parts])
-        self._moves.retune()
+        self._find_shares()
+        for trade in surrogate.scale_trades:
+            self._trade_moves.setdefault(trade.terms[:2], ScaleMoves(self.scales.mean(0), self.rng))
+        for moves in (every := [self._moves, *self._trade_moves.values()]):
+            moves.retune()
         moving = self.scales.shape[1] - (surrogate.prior.parameter is None)
         for _ in range(_MOST_ROUNDS):
             seen = np.vstack([self.sweep()[:, :moving] for _ in range(_ROUND)])
@@ -45,7 +52,8 @@ class Walkers:
             if self._end_round(sd) and np.all(np.abs(mean - last) < sd):
                 break
             last = mean
-        self._moves.settle(mean, sd)
+        for moves in every:
+            moves.settle(mean, sd)
 
     def _end_round(self, sd: Array) -> bool:
         """Says whether the moves suit the posterior."""
@@ -71,6 +79,8 @@ class Walkers:
                 pairs = zip(scores, part.forest.spans, strict=True)
                 self._move_forest(part, [own - self._shift @ model.cross[:, span] for own, span in pairs])
             self._shares[number] = self._share(part)
+        if model.level_trades:
+            self._trade()
         if model.prior.parameter:
             self._move_noise()
         return self.scales
@@ -81,6 +91,9 @@ class Walkers:
     @property
     def _shift(self) -> Array:
         return self.position - self.surrogate.origin
+
+    def _find_shares(self) -> None:
+        self._shares = np.array([self._share(part) for part in self.surrogate.parts])
 
     def _share(self, part: Part) -> Array:
         """What a forest's levels take from the head's score."""
@@ -121,6 +134,15 @@ class Walkers:
     def _log_marginal(self, part: Part, factored: Factored, scores: list[Array], scales: Array) -> Array:
         priors = (self.surrogate.prior.scales[k].distribution.log_density(scales[:, k]) for k in part.forest.terms)
         return sum(priors, factored.log_evidence(scores, scales[:, -1] ** 2))
+
+    def _trade(self) -> None:
+        model, shift, levels = self.surrogate, self._shift, self.levels.T.copy()
+        for number in self.rng.permutation(len(model.level_trades))[:_MOST_TRADES]:
+            model.level_trades[number].move_levels(shift, levels, self.scales, self.rng)
+        for trade in model.scale_trades:
+            self.scales = trade.move_scales(shift, levels, self.scales, self._trade_moves[trade.terms[:2]])
+        self.levels[:] = levels.T
+        self._find_shares()
 
     def _move_noise(self) -> None:
         loss, prior = self.surrogate.loss_at(self.position, self.levels), self.surrogate.prior.parameter

@@ -76,8 +76,7 @@ class Passes:
                 self._refuse_collinearity(surrogate)
             found = self._sample(surrogate)
             if self._job.design.family.quadratic:
-                self._refuse_giveaway(found)
-                return surrogate
+                return self._tuned(surrogate, found)
             distance = self._distance(found, surrogate)
             if self._is_settled and distance < 1 and self._spreads_agree(found):
                 self._refuse_unbounded()
@@ -91,6 +90,13 @@ class Passes:
             if number and distance < _NEARLY and not self._is_settled:
                 self._is_settled, self.crews, last = True, list(map(ExactWalkers, self.crews)), np.inf
         raise self._failure(f"had not settled, and {self._model.coding.names[self._fastest]!r} moved most,")
+
+    def _tuned(self, surrogate: Surrogate, found: Moments) -> Surrogate:
+        """A Gaussian likelihood needs no second pass, but its first was read under a guess at the scales."""
+        self._refuse_giveaway(found)
+        surrogate.expect(found.scales)
+        self._refuse_giveaway(self._sample(surrogate))
+        return surrogate
 
     def _read(self, number: int) -> Surrogate:
         job, (census, coding, prior) = self._job, self._model

@@ -1,10 +1,12 @@
 """The loss that the surrogate leaves out, by the witnesses, for a crew of walkers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from passglm_workers.families import Family
 from passglm_workers.pooled.sums import Belief
 from passglm_workers.pooled.witnesses import Witnesses
 from passglm_workers.runtime import Array, kernel
@@ -41,6 +43,14 @@ class Remainder:
         fixed, by_level = np.vsplit(scores, [self._basis.shape[0]])
         return out.T, fixed.T @ self._basis, by_level.T
 
+    def cut_by(self, directions: sparse.csr_array) -> "Cut":
+        """The directions are over the levels."""
+        fixed, spread = self._basis.shape[0], directions.T.tocsr()
+        slopes = self._rows.matrix @ sparse.vstack([sparse.csr_array((fixed, spread.shape[1])), spread], format="csr")
+        rows = self._rows.take(moved := np.flatnonzero(np.diff(slopes.indptr)))
+        head, tail = rows.matrix[:, :fixed] @ self._basis, rows.matrix[:, fixed:].astype(float)
+        return Cut(self._family, rows, head, tail, rows.eta - tail @ self._centre, slopes[moved])
+
     def _tiles(self, shift: Array, levels: Array) -> Iterator[tuple[int, Array, Array]]:
         moves = np.empty((self._rows.matrix.shape[1], CREW))
         moves[: self._basis.shape[0]] = self._basis @ shift.T
@@ -53,6 +63,41 @@ class Remainder:
     def _add_losses(self, start: int, loss: Array, eta: Array, term: int, out: Array) -> None:
         rows = self._rows
         _add_losses(rows.levels[term], start, loss, eta, rows.eta, rows.chance, rows.parabolas, out)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The witnesses that some directions move."""
+
+    family: Family
+    rows: Witnesses
+    #: Their predictors' slopes in the working coefficients and in the levels, and their values where both are 0.
+    head: sparse.csr_array
+    tail: sparse.csr_array
+    base: Array
+    #: Rows by directions.
+    slopes: sparse.csr_array
+
+    def links(self) -> sparse.csr_array:
+        """Between directions that share a row."""
+        return abs(self.slopes.T) @ abs(self.slopes)
+
+    def of(self, directions: Array) -> "Cut":
+        moved = np.flatnonzero(np.diff((slopes := self.slopes[:, directions]).indptr))
+        head, tail, base = self.head[moved], self.tail[moved], self.base[moved]
+        return replace(self, rows=self.rows.take(moved), head=head, tail=tail, base=base, slopes=slopes[moved])
+
+    def growth(self, shift: Array, levels: Array) -> Callable[[Array], Array]:
+        """Of the remainder under steps from here, by direction. Levels and steps have a column for each walker."""
+        rows, slots = self.rows, self.slopes.indices[self.slopes.indptr[:-1]].astype(np.uint32)
+
+        def by_direction(eta: Array) -> Array:
+            out, eta = np.zeros((self.slopes.shape[1], CREW)), eta.T.copy()
+            _add_losses(slots, 0, self.family.loss(rows.response, eta), eta, rows.eta, rows.chance, rows.parabolas, out)
+            return out
+
+        here = by_direction(eta := self.base[:, None] + self.head @ shift.T + self.tail @ levels)
+        return lambda steps: by_direction(eta + self.slopes @ steps) - here
 
 
 @kernel

@@ -7,8 +7,10 @@ from scipy import sparse
 
 from passglm.model.coding import Coding
 from passglm.model.priors import Prior
+from passglm.pooled.clusters import slow_clusters
 from passglm.pooled.forest import Forest, forests_of
 from passglm.pooled.remainder import Remainder
+from passglm.pooled.trades import level_trades, scale_trade
 from passglm_workers.design.rows import symmetric
 from passglm_workers.pooled.sums import Belief, Sums
 from passglm_workers.runtime import Array
@@ -39,10 +41,9 @@ class Surrogate:
 
     def __init__(self, sums: Sums, belief: Belief, coding: Coding, prior: Prior, origin: Array, scales: Array) -> None:
         """`scales` are the belief's, and end with the noise's."""
-        scales, dispersion = scales[:-1], scales[-1] ** 2
         fixed, count = belief.fixed, coding.fixed
         self.origin, self.prior, self.loss, self.further = origin, prior, sums.loss, sums.further
-        spans = [slice(each.numbers.start - count, each.numbers.stop - count) for each in prior.scales]
+        self.spans = [slice(each.numbers.start - count, each.numbers.stop - count) for each in prior.scales]
         basis, centre = coding.basis[:fixed, :count], belief.mean[fixed:]
         self.head, self.cross = basis.T @ symmetric(sums.half) @ basis, np.ascontiguousarray((sums.cross @ basis).T)
         self.diagonal, self.pairs = sums.diagonal, (sums.pairs + sums.pairs.T).tocsr()
@@ -52,10 +53,17 @@ class Surrogate:
         root = prior.root[:, :count]
         self.fixed_precision = (root.T @ root).toarray()
         self.fixed_pull = prior.pull[:count] - self.fixed_precision @ origin
-        forests = forests_of(spans, self.diagonal, self.pairs, sums.partners)
-        self.parts = [self._part(each, dispersion / scales[each.terms] ** 2) for each in forests]
-        if belief.is_settled:
-            self.remainder = Remainder(sums.witnesses, belief, basis, forests[0].terms[0])
+        self._forests = forests = forests_of(self.spans, self.diagonal, self.pairs, sums.partners)
+        self.expect(scales)
+        self.remainder = Remainder(sums.witnesses, belief, basis, forests[0].terms[0]) if belief.is_settled else None
+        clusters = list(slow_clusters(forests, self.diagonal, self.pairs))
+        self.level_trades = [trade for each in clusters for trade in level_trades(self, each)]
+        self.scale_trades = [scale_trade(self, each) for each in clusters if each.holds_scales]
+
+    def expect(self, scales: Array) -> None:
+        """Any scales give the same posterior, but the coefficients mix only near these."""
+        self.parts: list[Part] = []  # frees the last ones first
+        self.parts += (self._part(each, (scales[-1] / scales[each.terms]) ** 2) for each in self._forests)
 
     def strain(self, step: Array) -> Array:
         """How far a step in the coefficients and levels moves each level's rows, in the sd that those rows give it."""

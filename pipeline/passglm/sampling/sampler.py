@@ -127,8 +127,7 @@ def until_mixed(
     raise Unmixed(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
         f"{rhat[worst]:.3f}. The posterior is far from Gaussian, as under separation with a very wide prior, or for "
-        "a level of a few rows. Give it a narrower prior, pool() rare levels, or use a log or logit link. Write "
-        "group terms that nearly nest as (1 | area/shop)."
+        "a level of a few rows. Give it a narrower prior, pool() rare levels, or use a log or logit link."
     )
 
 
