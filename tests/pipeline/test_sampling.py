@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import passglm
 from passglm.executor import threads
@@ -19,7 +19,7 @@ DRAWS = 40_000
 def assert_follows(row, exact):
     """The contract: 0.05 sd, plus 4.5 Monte Carlo standard errors."""
     sd, quantiles = exact.std(), exact.ppf([0.05, 0.95])
-    spreads = [sd, sd * np.sqrt(exact.stats("k") + 2) / 2, *(np.sqrt(0.05 * 0.95) / exact.pdf(quantiles))]
+    spreads = [sd, sd * np.sqrt(exact.stats(moments="k") + 2) / 2, *(np.sqrt(0.05 * 0.95) / exact.pdf(quantiles))]
     errors = np.abs(row[["mean", "sd", "q05", "q95"]].to_numpy() - [exact.mean(), sd, *quantiles])
     np.testing.assert_array_less(errors, 0.05 * sd + 4.5 * np.array(spreads) / np.sqrt(row["ess"]))
 
@@ -40,6 +40,50 @@ def test_a_linear_model_has_student_coefficients_and_an_inverse_chi_sigma(frame)
     outside, freedom = stats.linregress(frame["a"], frame["b"]), len(frame) - 3
     assert_follows(fit.coefficients.loc["a"], stats.t(freedom, outside.slope, outside.stderr * np.sqrt(12 / freedom)))
     assert_follows(fit.parameters.loc["sigma"], stats.gengamma(freedom / 2, -2, scale=np.sqrt(fit.deviance / 2)))
+
+
+def test_a_prior_far_from_the_noise_moves_sigma(frame):
+    fit = passglm.fit("b ~ a", frame, family="gaussian", prior=["flat", "sigma=half_normal(1e-9)"])
+    assert fit.parameters["mean"].item() == pytest.approx((fit.deviance * 1e-18) ** 0.25, rel=1e-3)
+
+
+def on_a_grid(edges, log_density):
+    masses = special.softmax(log_density((edges[1:] + edges[:-1]) / 2) + np.log(np.diff(edges)))
+    return stats.rv_histogram((masses, edges), density=False)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "inverse_gaussian"])
+@pytest.mark.parametrize(("rows", "level"), [(10, "b"), (10, "0"), (70, "b")])
+def test_a_small_level_whose_likelihood_flattens_out(family, rows, level):
+    law = stats.norm(1) if family == "gaussian" else stats.invgauss(1)
+    many, few = (law.ppf((np.arange(count) + 0.5) / count) for count in (5_000, rows))
+    frame = pd.DataFrame({"y": np.r_[many, few], "g": np.repeat(["a", level], [5_000, rows])})
+    name, priors = "g[T.b]" if level == "b" else "Intercept", ["normal(0, 3)", "Intercept=normal(0, 3)"]
+    fit = passglm.fit("y ~ g", frame, family=family, link="log", prior=priors, draws=16_000)
+
+    def log_density(eta):
+        mean = np.exp(eta)[:, None]
+        deviance = np.square(few - mean) / (1 if family == "gaussian" else few * mean**2)
+        return -deviance.sum(1) / 2 - eta**2 / 18 * (1 if level == "b" else 2)  # the reference has both priors
+
+    assert_follows(fit.coefficients.loc[name], on_a_grid(np.linspace(-15, 15, 3_001), log_density))
+
+
+@pytest.mark.parametrize("z", [3.5, 4.5])
+def test_a_narrow_heavy_prior_keeps_its_own_peak(z):
+    x, noise = np.tile([1.0, -1], 100), np.repeat([1.0, -1], 100)
+    frame = pd.DataFrame({"x": x, "y": z / np.sqrt(200) * x + noise})
+    fit = passglm.fit("y ~ 0 + x", frame, family="gaussian", prior=["cauchy(0, 0.001)", "sigma=flat"])
+
+    def log_density(slope):
+        return -np.log1p((slope / 0.001) ** 2) - 199 / 2 * np.log1p((slope - z / np.sqrt(200)) ** 2)
+
+    assert_follows(fit.coefficients.loc["x"], on_a_grid(0.001 * np.sinh(np.linspace(-8, 8, 4_001)), log_density))
+
+
+def test_counts_that_could_be_poisson_leave_theta_unbounded(rng):
+    fit = passglm.fit("y ~ 1", pd.DataFrame({"y": rng.binomial(20, 0.1, 1_000)}), family="negative_binomial")
+    assert ["quantiles" in each for each in fit.warnings] == [True]
 
 
 class Target(Density):

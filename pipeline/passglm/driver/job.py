@@ -107,7 +107,7 @@ class Job:
             doublings = _DOUBLINGS if can_reroute else MAX_DOUBLINGS
             return sample(GroupTarget(answer, rng), least, rng, self.local, names, LOOSELY_MIXED, doublings)
         target = PosteriorTarget(answer, None if self.options.errors == "model" else errors.covariance, rng)
-        return sample(target, least, rng, self.local, names)
+        return sample(target, least, rng, self.local, names, leap=target.leap if target.lines else None)
 
     def start(self) -> State:
         self.progress.show("running the chains")

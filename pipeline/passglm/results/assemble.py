@@ -44,6 +44,7 @@ def assemble(
     statistics = [dict(zip(STATISTICS, column, strict=True)) for column in draws.statistics.T.tolist()]
     fixed, parameters = estimate.coding.fixed, [scale.name for scale in estimate.prior.all_scales]
     parameters += [family.parameter.name] if family.parameter and estimate.prior.parameter else []
+    by_parameter = dict(zip(parameters, statistics[fixed:], strict=False))
     modes = zip(estimate.coding.names[:fixed], estimate.mode.tolist(), estimate.se.tolist(), strict=True)
     dropped: dict[str, dict[str, int]] = {}
     for (cause, column), count in sorted((tally.dropped + Counter({FILTERED: lake.skipped_rows})).items()):
@@ -67,7 +68,7 @@ def assemble(
         "coefficients": {
             name: {"mode": mode, "se": se, **statistics[number]} for number, (name, mode, se) in enumerate(modes)
         },
-        "parameters": dict(zip(parameters, statistics[fixed:], strict=False)),
+        "parameters": by_parameter,
         "groups": {
             name: [{"level": own, **statistics[len(parameters) + k]} for k, own in zip(numbers, labels, strict=True)]
             for name, (numbers, labels) in estimate.coding.groups.items()
@@ -79,7 +80,7 @@ def assemble(
         "aic": None if options.trials and options.weights else estimate.aic,
         "dispersion": estimate.dispersion,
         "sampler": draws.report,
-        "warnings": [*_warnings(estimate), *warnings],
+        "warnings": [*_warnings(estimate), *warnings, *_unbounded(by_parameter)],
         "tolerance": options.allowed_error,
         "seed": int(options.seed),
         "sources": lake.sources,
@@ -95,6 +96,12 @@ def assemble(
     if levels:
         record["groups"][estimate.coding.integrated], arrays = levels.rows, arrays | levels.arrays
     return Fit(record, {name: array for name, array in arrays.items() if array.size})
+
+
+def _unbounded(parameters: dict[str, dict[str, float]]) -> list[str]:
+    if (theta := parameters.get("theta")) and theta["sd"] > theta["mean"]:
+        return ["The counts could be Poisson, so only its prior bounds theta. Read its quantiles, not its mean and sd."]
+    return []
 
 
 def _ratios(coefficients: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:

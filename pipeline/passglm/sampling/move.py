@@ -4,6 +4,7 @@ Under a Gaussian the dynamics are a rotation of position and momentum, and a qua
 draw. The rest of the target acts through kicks between partial turns (Shahbaba, Lan, Johnson and Neal, 2014).
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import emcee
@@ -15,6 +16,10 @@ from passglm_workers.runtime import Array
 _JITTER = 0.2
 # Now and then a walker takes a far shorter turn, which gets it off a steep wall.
 _CREEP_CHANCE, _CREEP = 0.05, 0.1
+
+
+#: Moves walkers' coordinates, and leaves their density as it is.
+Leap = Callable[[Array, np.random.Generator], Array]
 
 
 class Density(Protocol):
@@ -46,9 +51,15 @@ class RotationMove(emcee.moves.Move):
         self._density, self._rng = density, rng
         #: Some coordinates, and the gradient there.
         self.known: tuple[Array, Array] | None = None
+        #: Comes before each turn.
+        self.leap: Leap | None = None
+        self.accepted = 0
 
     def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, Array]:
         rng, walkers = self._rng, len(state.coords)
+        if self.leap and not np.array_equal(coords := self.leap(state.coords, rng), state.coords):
+            state.log_prob, gradient = self._density(coords)
+            state.coords, self.known = coords, (coords, gradient)
         if self.known is None or not np.array_equal(self.known[0], state.coords):
             self.known = state.coords, self._density.gradient(state.coords)
         gradient = self.known[1]
@@ -70,6 +81,7 @@ class RotationMove(emcee.moves.Move):
 
         change = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - log_prob - energy
         accepted = rng.exponential(size=walkers) > change  # false for NaN
+        self.accepted += int(accepted.sum())
         state = self.update(state, emcee.State(coords, log_prob=log_prob), accepted)
         self.known = state.coords.copy(), np.where(accepted[:, None], gradient, self.known[1])
         return state, accepted

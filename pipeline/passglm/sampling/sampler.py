@@ -11,7 +11,7 @@ import numpy as np
 
 from passglm.executor import Executor
 from passglm.sampling.diagnostics import STATISTICS, describe
-from passglm.sampling.move import Density, ExactMove, RotationMove
+from passglm.sampling.move import Density, ExactMove, Leap, RotationMove
 from passglm_workers.design.layout import padded
 from passglm_workers.errors import ConvergenceError, InputError
 from passglm_workers.runtime import Array
@@ -31,7 +31,7 @@ _PATIENCE, _LEAST_GAIN = 3, 1.25
 _TUNING_STEPS, _MAX_TUNING_ROUNDS, _GOOD_ACCEPTANCE, _MAX_MOVE_STEPS = 24, 16, 0.75, 16
 # A coordinate's mean or log scale is adapted only when it is this far off, which a round's noise seldom is.
 _MISFIT = 0.35
-_VARIABLES_PER_TASK, _VALUES_PER_TASK, _LEAST_DRAWS_PER_TASK = 128, 500_000, 500
+_VALUES_PER_TASK, _LEAST_DRAWS_PER_TASK = 500_000, 500
 # Coordinates in one step of all copies. Exact draws bear more copies than those that remember the last.
 _STEP_VALUES, _MOST_COPIES = 16_384, {False: 8, True: 50}
 # No coordinate's autocorrelation over one step is more than this, so copies part within a few.
@@ -77,11 +77,13 @@ def sample(
     names: Sequence[str],
     bounds: tuple[float, float] = MIXED,
     most_doublings: int = MAX_DOUBLINGS,
+    leap: Leap | None = None,
 ) -> Draws:
     require_room_for_draws(least, target.dimension)
-    walkers = _Walkers(target, rng)
-    walkers.tune()
-    walkers.multiply()
+    walkers = _Walkers(target, rng, leap)
+    # Copies would hide a walker that stays in one peak.
+    if walkers.tune() < _MIXES_AT_ONCE and not leap:
+        walkers.multiply()
     draws = until_mixed(
         partial(walkers.draw, local=local), partial(described, local=local), least, names, bounds, most_doublings
     )
@@ -113,7 +115,8 @@ def until_mixed(
         if ess.min() >= bounds[0] and rhat.max() <= bounds[1]:
             return Draws(values, statistics, {"walkers": WALKERS, "draws": values.shape[1] * WALKERS, "thin": thin})
         # Both shortfalls go as one over the length, so a near miss needs less than a doubling.
-        shortfall = max(bounds[0] / ess.min(), (rhat.max() - 1) / (bounds[1] - 1))
+        # Walkers that never move have no R-hat.
+        shortfall = max(bounds[0] / ess.min(), (np.nan_to_num(rhat.max(), nan=1e9) - 1) / (bounds[1] - 1))
         worst_sizes.append(ess.min())
         is_stuck = doublings >= _PATIENCE and ess.min() < min(_LEAST_GAIN * worst_sizes[-1 - _PATIENCE], bounds[0])
         if is_stuck or doublings == most_doublings or shortfall > _SPARE * 2 ** (most_doublings - doublings):
@@ -127,7 +130,7 @@ def until_mixed(
     raise Unmixed(
         f"The sampler did not mix: {names[worst]!r} has an effective sample size of {ess[worst]:.0f} and an R-hat of "
         f"{rhat[worst]:.3f}. The posterior is far from Gaussian, as under separation with a very wide prior, or for "
-        "a level of a few rows. Give it a narrower prior, pool() rare levels, or use a log or logit link."
+        "a level of a few rows. Give it a narrower prior, pool() rare levels, or use the family's usual link."
     )
 
 
@@ -147,18 +150,19 @@ def sample_thinned(target: Target, least: int, rng: np.random.Generator, local: 
 
 def described(values: Array, local: Executor) -> Array:
     by_variable = values.transpose(2, 0, 1)
-    parts = [(by_variable[at : at + _VARIABLES_PER_TASK],) for at in range(0, len(by_variable), _VARIABLES_PER_TASK)]
+    count = max(_VALUES_PER_TASK // by_variable[0].size, 1)
+    parts = [(by_variable[at : at + count],) for at in range(0, len(by_variable), count)]
     return np.hstack(local.map(describe, parts)) if len(parts) > 1 else describe(by_variable)
 
 
 class _Walkers:
-    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, rng: np.random.Generator, leap: Leap | None = None) -> None:
         self._target, self._move = target, RotationMove(target, target.dimension, rng)
-        self._move.mean = target.start
+        self._move.mean, self._move.leap = target.start, leap
         self._moves = ExactMove(target.start, rng) if target.is_gaussian else self._move
         # The mode is the one place known not to lie behind a steep wall.
         self._place(np.tile(target.start, (WALKERS, 1)))
-        self.acceptance, self._memory = 1.0, 0.0
+        self.acceptance = 1.0
 
     def _place(self, coords: Array) -> None:
         self._sampler = emcee.EnsembleSampler(
@@ -170,15 +174,12 @@ class _Walkers:
         """Walkers by steps by coordinates. The copies of a walker follow one another."""
         walkers, dimension = self._state.coords.shape
         own = math.ceil(steps * WALKERS / walkers)
-        chain, moved = np.empty((walkers, own, dimension)), 0.0
+        chain, self._move.accepted = np.empty((walkers, own, dimension)), 0
         states = self._sampler.sample(self._state, iterations=own * thin, store=False, skip_initial_state_check=True)
-        last = self._state.coords[:, 0].copy()
         for number, self._state in enumerate(states):
             checkpoint()
             chain[:, number // thin] = self._state.coords
-            moved += np.count_nonzero(self._state.coords[:, 0] != last)
-            last = self._state.coords[:, 0].copy()
-        self.acceptance = float(moved / (walkers * own * thin))
+        self.acceptance = 1.0 if self._target.is_gaussian else self._move.accepted / (walkers * own * thin)
         return chain.reshape(WALKERS, -1, dimension)[:, :steps]
 
     def draw(self, steps: int, thin: int, local: Executor) -> Array:
@@ -194,29 +195,35 @@ class _Walkers:
     def multiply(self) -> None:
         """A step of emcee costs more than a small target does, so walkers that mix at once go on in copies."""
         copies = min(_STEP_VALUES // (WALKERS * self._target.dimension), _MOST_COPIES[self._target.is_gaussian])
-        if copies > 1 and self._memory < _MIXES_AT_ONCE:
+        if copies > 1:
             self._place(self._state.coords.repeat(copies, axis=0))
             self.run(_PARTING_STEPS * copies)
 
-    def tune(self) -> None:
-        """Fits the move's Gaussian to the draws, and shortens its steps until most proposals are accepted."""
+    def tune(self) -> float:
+        """Returns the largest autocorrelation over one step."""
         if self._target.is_gaussian:
-            return
-        move, before_doubling = self._move, -1.0
+            return 0.0
         self.run(_TUNING_STEPS // 4)
+        before_doubling, move = -1.0, self._move
         for number in range(_MAX_TUNING_ROUNDS):
             chain = self.run(_TUNING_STEPS)
-            mean, scale = chain.mean((0, 1)), chain.std((0, 1))
-            self._memory = 1 - np.min(np.square(np.diff(chain, axis=1) / scale).mean((0, 1))) / 2
-            misfit = (np.abs(mean - move.mean) > _MISFIT * move.scale) | (np.abs(np.log(scale / move.scale)) > _MISFIT)
+            is_moving = self.acceptance > _GOOD_ACCEPTANCE / 2
             # Under slow mixing a round's noise passes for a misfit, which must not use up every round.
-            if self.acceptance > _GOOD_ACCEPTANCE / 2 and misfit.any() and number % 3 < 2:
-                move.mean, move.scale = np.where(misfit, mean, move.mean), np.where(misfit, scale, move.scale)
-            elif self.acceptance > _GOOD_ACCEPTANCE:
-                return
-            elif move.steps < _MAX_MOVE_STEPS and not 0.2 < self.acceptance < before_doubling + 0.03:
+            if is_moving and number % 3 < 2 and self._refit(chain):
+                continue
+            if self.acceptance > _GOOD_ACCEPTANCE:
+                break
+            if move.steps < _MAX_MOVE_STEPS and not 0.2 < self.acceptance < before_doubling + 0.03:
                 move.steps, before_doubling = 2 * move.steps, self.acceptance
-            elif self.acceptance < _GOOD_ACCEPTANCE / 2:  # shorter steps do not help against a wall
+            elif is_moving:
+                break
+            else:  # shorter steps do not help against a wall
                 move.angle /= 2
-            else:
-                return
+        return 1 - np.min(np.square(np.diff(chain, axis=1) / chain.std((0, 1))).mean((0, 1))) / 2
+
+    def _refit(self, chain: Array) -> bool:
+        """Fits the move's Gaussian to the draws, and says whether it was off."""
+        move, mean, scale = self._move, chain.mean((0, 1)), chain.std((0, 1))
+        misfit = (np.abs(mean - move.mean) > _MISFIT * move.scale) | (np.abs(np.log(scale / move.scale)) > _MISFIT)
+        move.mean, move.scale = np.where(misfit, mean, move.mean), np.where(misfit, scale, move.scale)
+        return bool(misfit.any())

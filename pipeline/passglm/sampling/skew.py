@@ -13,9 +13,10 @@ from passglm.reducer.check import Laplace
 from passglm.sampling.chances import chances_for
 from passglm.sampling.remainders import Remainders
 from passglm_workers.design.rows import Rows
+from passglm_workers.families import Family
 from passglm_workers.runtime import Array
 
-# Variances are in the family's unit.
+# Variances are in units that make them the square of the skewness that a level of such rows has.
 # Below this variance (a level with 64 events) skewness is under 1/8, and moves a 5% quantile by under 0.035 sd.
 _GAUSSIAN_ENOUGH = 1 / 64
 # Rows kept for each unit of leverage times variance: 25 for a level with 64 events, 1,600 for one with 1.
@@ -27,16 +28,23 @@ _REACH, _FURTHEST_REACH = 6.0, 30.0
 # Remainders whose skewness adds up to less than this are not worth a step of the sampler.
 _NEGLIGIBLE_SKEW = 0.03
 _RAKING_SWEEPS = 4
+# A difference's width, in the family's unit. Only rounding gives a skewness above the bound.
+_NUDGE, _MOST_SKEWED = 0.01, 10.0
 
 
 class Skew:
     """Over z, where the working coefficients are mode + axes z."""
 
-    def __init__(self, laplace: Laplace, axes: Array, rng: np.random.Generator, more_rows: int = 0) -> None:
+    def __init__(
+        self, laplace: Laplace, axes: Array, rng: np.random.Generator, more_rows: int = 0, widening: float = 1
+    ) -> None:
+        """`widening` is the posterior's variance over that at the mode."""
         point = laplace.mode.point
         evidence, basis, family = point.objective.evidence, point.objective.coding.basis, point.objective.family
         self.tilt = np.zeros(len(axes))
         self.remainders: Remainders | None = None
+        #: No row's loss is known to flatten out or turn back.
+        self.is_concave = True
         if family.quadratic:
             return
         response, weight, unit = evidence.rows.response, evidence.weight / laplace.mode.dispersion, point.unit
@@ -45,7 +53,7 @@ class Skew:
             point.terms.score,
             point.terms.curvature,
         )
-        variance = (sd / unit) ** 2
+        variance = widening * (sd * _skewness(family, point.eta, unit)) ** 2
 
         # The mean curvature over two sd either way also counts a row that is flat at the mode and steep nearby.
         span = np.minimum(2 * sd, 100 * unit)
@@ -78,7 +86,16 @@ class Skew:
         targets = np.where(whole, point.information.diagonal() / laplace.mode.dispersion, np.nan)
         rows = replace(rows, weight=_raked(rows, (merged / chances)[drawn], curvature[kept], exact, targets))
         reach = np.where(exact, np.inf, sd[kept] * np.clip(_REACH * np.sqrt(variance[kept]), _REACH, _FURTHEST_REACH))
+        far = point.eta[kept] + np.outer([-_REACH, _REACH], sd[kept])
+        self.is_concave = not (family.slopes(rows.response, far)[1] < 0).any()
         self.remainders = Remainders(family, rows, point.eta[kept], curvature[kept], reach, basis @ axes)
+
+
+def _skewness(family: Family, eta: Array, unit: Array) -> Array:
+    """For each unit of sd. It is at least 1 in the family's unit, and 3 for a Gaussian under the log link."""
+    mean, step = family.mean(eta), _NUDGE * unit
+    below, above = (family.slopes(mean, eta + side * step)[1] for side in (-1, 1))
+    return np.fmin(np.fmax(np.abs((above - below) / (above + below)) / _NUDGE, 1), _MOST_SKEWED) / unit
 
 
 def far_precision(laplace: Laplace, axes: Array) -> Array:

@@ -6,10 +6,12 @@ the z are independent, and the sampler works on their standardized values: there
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from passglm.reducer.reducer import Answer
+from passglm.sampling.leaps import leapt, level_lines, prior_lines
 from passglm.sampling.move import Density
 from passglm.sampling.profile import Slice, profile_of
 from passglm.sampling.skew import Skew
@@ -36,7 +38,7 @@ class PosteriorTarget(Density):
         if self._prior.parameter and prior_curvature.any():
             prior_share, rotation = np.linalg.eigh(axes.T @ prior_curvature @ axes)
             axes, self._data_share = axes @ rotation, 1 - prior_share
-        self._axes, self._skew = axes, Skew(answer.laplace, axes, rng)
+        self._axes, self._skew = axes, Skew(answer.laplace, axes, rng, widening=_widening(answer))
         self._pull = self._prior.slope(point.position) @ axes + self._skew.tilt
         self._score = point.score @ axes / self._mode.dispersion
         self._curved = [(each, rows @ point.position, rows @ axes) for each, rows in self._prior.curved.items()]
@@ -52,6 +54,10 @@ class PosteriorTarget(Density):
         self.is_gaussian = not (self._profile or self._skew.remainders or self._curved) and self._warp.is_shift
         self._user_axes = answer.coding.to_user @ axes
         self._rescaling = None if covariance is None else self._rescaling_to(covariance)
+        self._bounds = self._prior.positive @ point.position, self._prior.positive @ axes
+        self.lines = list(prior_lines(self._curved))
+        if not self._skew.is_concave:
+            self.lines += level_lines(answer.coding, self._user_axes, partial(self._given, np.array([self._centre])))
 
     def _slice(self, t: Array) -> Slice:
         return self._profile.at(t) if self._profile else Slice(np.zeros(1), np.ones(1), self._score[None])
@@ -89,9 +95,13 @@ class PosteriorTarget(Density):
         """The log-density, and its gradient in the coefficients' coordinates."""
         t, here, precision, v = self._located(coords)
         z, jacobian = self._warp(v)
+        value, gradient = self._over_z(z, t, here, with_value)
+        value += jacobian - 0.5 * np.log(precision).sum(1)
+        return np.where(np.isfinite(value), value, -np.inf), self._warp.pulled_back(v, gradient) / np.sqrt(precision)
+
+    def _over_z(self, z: Array, t: Array, here: Slice, with_value: bool) -> tuple[Array, Array]:
         linear, bend = here.score + self._pull, (1 + np.outer(here.ratio - 1, self._data_share)) * z
         value = np.einsum("ij,ij->i", z, linear - 0.5 * bend) + self._log_prior(t) - here.loss
-        value += jacobian - 0.5 * np.log(precision).sum(1)
         gradient = linear - bend
         if self._skew.remainders:
             gradient -= self._skew.remainders(z, np.exp(t), here.ratio, value if with_value else None)
@@ -101,7 +111,22 @@ class PosteriorTarget(Density):
             exact = distribution.log_density(at_mode + moves) - distribution.log_density(at_mode)
             value += (exact - moves * (slope - 0.5 * curvature * moves)).sum(1)
             gradient += (distribution.slopes(at_mode + moves)[0] - slope + curvature * moves) @ along
-        return np.where(np.isfinite(value), value, -np.inf), self._warp.pulled_back(v, gradient) / np.sqrt(precision)
+        return value, gradient
+
+    def _given(self, t: Array, z: Array) -> Array:
+        """The log-density over z, where no warp keeps it within its bounds."""
+        t = np.broadcast_to(t, len(z))
+        value, (distances, slopes) = self._over_z(z, t, self._slice(t), True)[0], self._bounds
+        is_allowed = np.isfinite(value) & (distances + z @ slopes.T >= 0).all(1) & self._warp.reaches(z)
+        return np.where(is_allowed, value, -np.inf)
+
+    def leap(self, coords: Array, rng: np.random.Generator) -> Array:
+        t, _, precision, v = self._located(coords)
+        z, moved = self._warp(v)[0], coords.copy()
+        there = leapt(z, self.lines, partial(self._given, t), rng)
+        steps = (self._warp.inverse(there) - v) * np.sqrt(precision)
+        moved[:, : self._count] += np.where((there != z).any(1, keepdims=True), steps, 0)
+        return moved
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         if self.is_gaussian:
@@ -139,6 +164,17 @@ class PosteriorTarget(Density):
         return np.column_stack([coefficients, self._parameter(t)]) if self._profile else coefficients
 
 
+def _widening(answer: Answer) -> float:
+    """The mode has Pearson's dispersion, and the likelihood can favour a larger one."""
+    mode, freedom = answer.laplace.mode, max(answer.tally.rows - len(answer.coding), 1)
+    family = mode.point.objective.family
+    return (
+        max(2 * mode.point.loss / freedom / mode.dispersion, 1)
+        if family.has_dispersion and family.has_likelihood
+        else 1
+    )
+
+
 def _peak(log_density: Callable[[Array], Array]) -> tuple[float, float]:
     """The mode of a density over t, and its sd by the curvature there."""
     t, width, curvature = 0.0, 1e-3, 1.0
@@ -146,7 +182,8 @@ def _peak(log_density: Callable[[Array], Array]) -> tuple[float, float]:
         below, here, above = log_density(t + width * np.array([-1, 0, 1]))
         slope, curvature = (above - below) / (2 * width), max((2 * here - below - above) / width**2, 0.25)
         step = float(np.clip(slope / curvature, -0.5, 0.5))
-        t, width = t + step, min(0.1 / np.sqrt(curvature), 0.05)
+        # Far from the mode the density can be so large that a narrower difference would be all rounding.
+        t, width = t + step, float(np.clip(0.1 / np.sqrt(curvature), 1e-6, 0.05))
         if abs(step) * np.sqrt(curvature) < 0.02:
             break
     return t, float(1 / np.sqrt(curvature))
