@@ -143,6 +143,7 @@ def test_a_file_from_pandas_gives_the_frame_s_model(frame, tmp_path):
         ("month(a)", "needs a timestamp"),
         ("a:offset(b)", "a term of its own"),
         ("C(g, Treatment('x'))", "no row that is used has"),
+        ("C(y, Treatment('1'))", "Write it as 1."),
         ("C(g, contr.sum)", "Treatment('b')"),
         ("factor(g)", "Use C(x)"),
         (". - A", "Did you mean 'a'"),

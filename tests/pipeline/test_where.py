@@ -32,6 +32,7 @@ TESTS = {
     "g not in ('a', 'z')": KNOWN["g"] != "a",
     "g is None": KNOWN["g"].isna(),
     "t < '2024-01-09'": KNOWN["t"] < "2024-01-09",
+    "t >= '2024/1/12 06:00'": KNOWN["t"] >= "2024-01-12 06:00",
     "weekday(t) == 0": KNOWN["t"].dt.weekday == 0,
     "part == 1": KNOWN["part"] == 1,
 }
@@ -97,7 +98,11 @@ def test_rows_that_are_filtered_out_may_be_bad(frame):
         ("g == b", "no column 'b'"),
         ("t > 'soon'", "as times"),
         ("k > 99", "holds in none"),
-        ("x > 0 & k > 0", "Bracket each comparison"),
+        ("x > 0 & k > 0", "bracket it beside &"),
+        ("k == 1 or 2", "k == 1 or k == 2"),
+        ("x != None", "is not None"),
+        ("k < 1,000", "has a comma"),
+        *((f"t >= '{day}'", "as times") for day in ("01/02/2024", "13.01.2024", "2024-01", "Feb", "now", "", "NaT")),
         ("__import__('os').system('true')", "cannot run code"),
     ],
 )

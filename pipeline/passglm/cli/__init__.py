@@ -23,6 +23,9 @@ def main(argv: Sequence[str] | None = None, prepare: Callable[[], None] = lambda
     except passglm.PassglmError as error:
         print(f"passglm: error: {printable(str(error))}", file=sys.stderr)
         return next((status for kind, status in EXIT_STATUS.items() if isinstance(error, kind)), 1)
+    except MemoryError:
+        print("passglm: error: Out of memory. Ask for fewer draws, or fit a smaller model.", file=sys.stderr)
+        return EXIT_STATUS[passglm.InputError]
     except KeyboardInterrupt:
         print("passglm: interrupted", file=sys.stderr)
         return EXIT_INTERRUPTED

@@ -48,7 +48,6 @@ def _require_chosen_levels(coding: Coding) -> None:
     for factor, labels in coding.levels.items():
         for label in factor.leading:
             if label not in labels:
-                raise InputError(
-                    f"{factor.text!r} names the level {label!r}, which no row that is used has. "
-                    + suggestion(str(label), map(str, labels))
-                )
+                alike = [each for each in labels if str(each) == str(label)]
+                advice = f"Write it as {alike[0]!r}." if alike else suggestion(str(label), map(str, labels))
+                raise InputError(f"{factor.text!r} names the level {label!r}, which no row that is used has. {advice}")

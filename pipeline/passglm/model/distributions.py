@@ -18,7 +18,7 @@ _ARGUMENTS = {
     "half_cauchy": ("scale",),
     "exponential": ("rate",),
 }
-_CALL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_CALL = re.compile(r"(\w+)\s*(?:\((.*)\))?", re.DOTALL)
 # Beyond these a scale's square leaves the range of a float.
 _SMALLEST, _LARGEST = 1e-100, 1e100
 
@@ -30,7 +30,7 @@ class Distribution:
 
     @classmethod
     def parse(cls, written: str, text: str) -> "Distribution":
-        match = _CALL.fullmatch(written)
+        match = _CALL.fullmatch(written.strip())
         if not match:
             raise InputError(f"Cannot read the prior {text!r}. Write it as flat, normal(0,1) or NAME=normal(0,1).")
         name = match[1]

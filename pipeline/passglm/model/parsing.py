@@ -102,6 +102,11 @@ def _require_small(text: str, dot_columns: int) -> None:
                 f"The formula multiplies out to more than {MAX_PRODUCTS:,} products, and can have "
                 f"{NARROW_COEFFICIENTS:,} terms. Write fewer interactions."
             )
+        if isinstance(node, ASTNode) and node.operator.symbol in ("**", "^") and not isinstance(node.args[0], ASTNode):
+            raise InputError(
+                f"In a formula a power crosses terms, so that of {str(node.args[0]).translate(_UNMASK)!r} would "
+                "change nothing. Put arithmetic inside I(), as in x + I(x**2)."
+            )
 
 
 def _require_few_terms(count: int) -> None:

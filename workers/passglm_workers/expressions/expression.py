@@ -147,7 +147,10 @@ def _kind(node: Node, columns: Mapping[str, Column], text: str) -> Kind:
             "an earlier date is days_ago(90)."
         )
     if symbol in tree.LOGIC and set(kinds) != {Kind.BOOLEAN}:
-        raise InputError(f"{text!r} applies {symbol} to a number. Bracket each comparison: (a > 0) & (b > 0).")
+        raise InputError(
+            f"{text!r} takes a number for a condition. Write each comparison in full, as in k == 1 or k == 2, and "
+            "bracket it beside & or |, as in (a > 0) & (b > 0)."
+        )
     if symbol in tree.COMPARISONS or symbol in tree.LOGIC:
         return Kind.BOOLEAN
     if symbol == "cut":

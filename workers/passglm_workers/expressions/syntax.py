@@ -145,6 +145,12 @@ def _translate(syntax: ast.expr, text: str, depth: int) -> Node:
             return number
         case ast.Constant(value=int() | float()):
             raise InputError(f"{text!r} has a number that is too large. The limit is 1e308.")
+        case ast.Constant(value=None):
+            raise InputError(f"{text!r} uses None as a value. Test for a null with 'is None' or 'is not None'.")
+        case ast.Tuple(elts=[]) if not depth:
+            raise InputError("An expression is empty. Write one, or leave the option out.")
+        case ast.Tuple() if not depth:
+            raise InputError(f"{text!r} has a comma. Write numbers as 1000 or 1.5, and join conditions with 'and'.")
         case ast.Name() | ast.Attribute() if name := _dotted_name(syntax):
             return Name(name)
         case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str() as name)], keywords=[]):

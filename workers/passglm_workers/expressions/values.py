@@ -4,6 +4,7 @@ Among floats NaN is unknown, and a truth value is 0 or 1.
 """
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,7 @@ def _in_one_type(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[pa.Arr
 
         zone = getattr(array.type, "tz", None)
         try:
-            times = [pd.Timestamp(literal) for literal in literals]
+            times = [pd.Timestamp(_year_first(literal)) for literal in literals]
             times = [time.tz_localize(zone) if time.tz is None else time.tz_convert(zone) for time in times]
         except ValueError:
             raise InputError(
@@ -120,6 +121,13 @@ def _in_one_type(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[pa.Arr
         array = array.cast(pa.string())
     common = pa.float32() if types.is_float32(array.type) else pa.float64()
     return array.cast(common, safe=False), pa.array(list(map(float, literals)), common)
+
+
+def _year_first(literal: Literal) -> Literal:
+    """pandas would guess which of 01/02 is the month, and take 2024-02 for its first day."""
+    if not re.match(r"\s*\d{4}([-/.]\d\d?[-/.]\d|\d{4})", str(literal)):
+        raise ValueError(literal)
+    return literal
 
 
 def _days_as_in(array: pa.Array, literals: tuple[Literal, ...]) -> tuple[Literal, ...]:
