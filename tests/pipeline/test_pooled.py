@@ -136,6 +136,31 @@ def test_precise_rows_mix_at_once_and_agree_with_dense_algebra(design, rng, spar
     assert table["sd"].tolist() == pytest.approx(sd, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    "terms", ["x + (1 | g) + (1 + x || h)", "0 + x + (1 | g) + (1 | crossed)"], ids=["a pupil's slope", "no intercept"]
+)
+def test_designs_that_trade_in_other_ways_mix_at_once(terms, rng, sparse_route):
+    g, crossed = np.arange(2_400) // 8, rng.integers(30, size=2_400)
+    x, h = rng.normal(size=300)[g], np.r_[20, g[1:] // 10]
+    effects = rng.normal(size=(2, 30))
+    y = rng.normal(size=300)[g] + (effects[0, h] + effects[1, h] * x if "||" in terms else effects[0, crossed])
+    frame = pd.DataFrame({"g": g, "h": h, "crossed": crossed, "x": x, "y": rng.normal(y, 0.1)})
+    assert passglm.fit(f"y ~ {terms}", frame, family="gaussian").to_dict()["sampler"]["draws"] <= 8_000
+
+
+def test_a_strong_predictor_leaves_the_scales_as_they_are(rng, sparse_route):
+    g, x = np.arange(3_000) // 5, rng.normal(size=3_000)
+    y = rng.normal(rng.normal(0, 0.5, 600)[g] + rng.normal(0, 0.5, 75)[g // 8], 0.1)
+    weak, strong = (
+        passglm.fit(
+            "y ~ x + (1 | h/g)", pd.DataFrame({"g": g, "h": g // 8, "x": x, "y": y + slope * x}), family="gaussian"
+        ).parameters
+        for slope in (0, 1e6)
+    )
+    assert ((strong["mean"] - weak["mean"]) / weak["sd"]).abs().max() < 0.2
+    assert strong["sd"].tolist() == pytest.approx(weak["sd"].tolist(), rel=0.1)
+
+
 @given(seed=st.integers(0, 99), density=st.floats(0, 1))
 def test_clusters_that_move_together_share_no_link(seed, density):
     half = sparse.random_array((20, 20), density=density, random_state=seed, format="csr")

@@ -19,7 +19,7 @@ from passglm_workers.runtime import Array, kernel
 # A cluster is slow if its levels' curvatures sum to this many times its own. Without a trade it can take so many
 # sweeps to forget its place. The priors are left out of this, since the scales may not be known yet.
 _SLOW = 6.0
-# With this share of slow clusters, the two terms' scales are slow too.
+# With so many slow clusters for each coarse level, the two terms' scales are slow too.
 _SLOW_SCALES = 0.05
 
 
@@ -28,7 +28,7 @@ class Clusters:
     """Of the levels of two terms, the finer first. No level is in two."""
 
     terms: Rivals
-    #: Clusters by all levels: 1 at each coarse level, and minus the terms' ratio at each fine one.
+    #: Clusters by all levels: 1 at each coarse level, and at each fine one what best undoes that in its rows.
     directions: sparse.csr_array
     #: Those that need a trade.
     slow: Array
@@ -45,32 +45,37 @@ def slow_clusters(forests: Sequence[Forest], diagonal: Array, pairs: sparse.csr_
 def _between(
     terms: Sequence[int], spans: Sequence[slice], diagonal: Array, pairs: sparse.csr_array
 ) -> Iterator[Clusters]:
-    """Each cluster joins the one with which it shares most, round after round, as in Boruvka's algorithm."""
     (fine, coarse), levels = spans, np.r_[tuple(spans)]
-    shared, is_coarse = pairs[fine, coarse], np.arange(len(levels)) >= fine.stop - fine.start
-    # Rounded, it is exactly 1 for two intercepts, so that the rows within a cluster do not move at all.
-    ratio = float(np.float32(shared.sum() / (diagonal[fine].sum() + 1e-300)))
-    weights = np.where(is_coarse, 1, -ratio)
+    shared = pairs[fine, coarse]
+    # Rounded, these are exactly 1 for two intercepts, so that the rows within a cluster do not move at all.
+    ratios = (shared.sum(1) / (diagonal[fine] + 1e-300)).astype(np.float32).astype(float)
+    weights, shared = np.r_[-ratios, np.ones(shared.shape[1])], sparse.diags_array(ratios) @ shared
     volumes = weights**2 * diagonal[levels]
-    if volumes.sum() <= _SLOW * (volumes.sum() - 2 * ratio * shared.sum()):
+    if volumes.sum() <= _SLOW * (volumes.sum() - 2 * shared.sum()):
         return
-    links, labels = ratio * sparse.block_array([[None, shared], [shared.T, None]], format="csr"), np.arange(len(levels))
-    for number in itertools.count():
-        ends = np.arange(links.shape[0] + 1)
-        choices = sparse.csr_array((ends[1:], _heaviest(links.indptr, links.indices, links.data), ends))
-        choices.resize(links.shape)
+    rivals = Rivals(terms[0], terms[1], np.sqrt(diagonal[coarse].sum() / diagonal[fine].sum()))
+    for number, (labels, inside, is_new) in enumerate(_rounds(sparse.block_array([[None, shared], [shared.T, None]]))):
+        volume = np.bincount(labels, volumes)
+        if len(slow := np.flatnonzero((volume > _SLOW * (volume - inside))[is_new])):
+            directions = sparse.csr_array((weights, (labels, levels)), (len(volume), len(diagonal)))[is_new]
+            yield Clusters(rivals, directions, slow, not number and len(slow) > 1 + _SLOW_SCALES * shared.shape[1])
+
+
+def _rounds(links: sparse.sparray) -> Iterator[tuple[Array, Array, Array]]:
+    """In each, every cluster joins the one with which it shares most, as in Boruvka's algorithm.
+
+    Gives each node's cluster; and for each cluster, the sum of the links inside it, and whether it has just grown.
+    """
+    links, labels = links.tocsr(), np.arange(links.shape[0])
+    while True:
+        nodes, ones = np.arange(links.shape[0]), np.ones(links.shape[0])
+        choices = sparse.csr_array((ones, (nodes, _heaviest(links.indptr, links.indices, links.data))), links.shape)
         count, joined = connected_components(choices, directed=False)
-        if count in (1, len(joined)):
+        if count == len(nodes):
             return
-        gather = sparse.csr_array((np.ones(len(joined)), (joined, ends[:-1])))
-        links, labels, is_new = gather @ links @ gather.T.tocsr(), joined[labels], np.bincount(joined) > 1
-        volume, size = np.bincount(labels, volumes), np.bincount(labels, is_coarse)
-        # The intercept trades with all the levels at once, and so with any cluster that has most of them.
-        is_slow = ((volume > _SLOW * (volume - links.diagonal())) & (size <= is_coarse.sum() / 2))[is_new]
-        if is_slow.any():
-            directions = sparse.csr_array((weights, (labels, levels)), (count, len(diagonal)))[is_new]
-            holds_scales = not number and is_slow.mean() > _SLOW_SCALES
-            yield Clusters(Rivals(terms[0], terms[1], abs(ratio)), directions, np.flatnonzero(is_slow), holds_scales)
+        gather = sparse.csr_array((ones, (joined, nodes)))
+        links, labels = gather @ links @ gather.T.tocsr(), joined[labels]
+        yield labels, links.diagonal(), np.bincount(joined) > 1
 
 
 def independent_sets(links: sparse.csr_array) -> list[Array]:

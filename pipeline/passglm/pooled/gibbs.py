@@ -16,6 +16,8 @@ from passglm_workers.runtime import Array, numerics
 from passglm_workers.stopping import checkpoint
 
 _ROUND, _MOST_ROUNDS = 6, 20
+# In interquartile ranges of a scale's logarithm.
+_STRAGGLING = 4
 # The scale of a few levels mixes slowly, so a forest with under this share of them is drawn several times in a sweep.
 _SMALL, _REPEATS = 0.02, 4
 # In a sweep. There are more only where each cluster shares rows with many, and those hold it in place.
@@ -42,14 +44,14 @@ class Walkers:
         self.surrogate, last = surrogate, np.inf
         self._find_shares()
         for trade in surrogate.scale_trades:
-            self._trade_moves.setdefault(trade.terms[:2], ScaleMoves(self.scales.mean(0), self.rng))
+            self._trade_moves.setdefault(trade.terms.both, ScaleMoves(self.scales.mean(0), self.rng))
         for moves in (every := [self._moves, *self._trade_moves.values()]):
-            moves.retune()
+            moves.retune(surrogate.remainder is None)
         moving = self.scales.shape[1] - (surrogate.prior.parameter is None)
         for _ in range(_MOST_ROUNDS):
             seen = np.vstack([self.sweep()[:, :moving] for _ in range(_ROUND)])
             mean, sd = seen.mean(0), seen.std(0)
-            if self._end_round(sd) and np.all(np.abs(mean - last) < sd):
+            if self._end_round(sd) and np.all(np.abs(mean - last) < sd) and not _straggles(seen):
                 break
             last = mean
         for moves in every:
@@ -140,7 +142,7 @@ class Walkers:
         for number in self.rng.permutation(len(model.level_trades))[:_MOST_TRADES]:
             model.level_trades[number].move_levels(shift, levels, self.scales, self.rng)
         for trade in model.scale_trades:
-            self.scales = trade.move_scales(shift, levels, self.scales, self._trade_moves[trade.terms[:2]])
+            self.scales = trade.move_scales(shift, levels, self.scales, self._trade_moves[trade.terms.both])
         self.levels[:] = levels.T
         self._find_shares()
 
@@ -156,6 +158,12 @@ class Walkers:
         accepted = self.rng.exponential(size=len(loss)) > prior.log_density(old) - prior.log_density(drawn)
         self.scales = np.column_stack([self.scales[:, :-1], np.where(accepted, drawn, old)])
         self.scales = self._moves(self.scales, log_density, [-1])
+
+
+def _straggles(scales: Array) -> bool:
+    """A walker that is still on its way down widens the sd enough to pass for settled."""
+    low, middle, high, top = np.quantile(np.log(scales), [0.25, 0.5, 0.75, 1], axis=0)
+    return bool(np.any(top - middle > _STRAGGLING * (high - low)))
 
 
 def factored_at(part: Part, scales: Array) -> Factored:

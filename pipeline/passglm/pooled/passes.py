@@ -27,6 +27,8 @@ from passglm_workers.runtime import Array
 # Each has a thread. Their number does not depend on the machine, and so neither do the draws.
 _CREWS = WALKERS // CREW
 _MOST_PASSES = 40
+# A Gaussian model is tuned anew until no scale's logarithm has moved this far.
+_MOST_TUNINGS, _NEAR_SCALES = 4, 0.7
 # A pass's sweeps: as many as give so many values, within these bounds. And the draws that each walker keeps of them.
 _VALUES, _SWEEPS, _KEPT_DRAWS = 500_000, (24, 96), 4
 # In sd, the error that a move may leave in a parabola. And how many Monte Carlo errors a move may be longer for.
@@ -93,9 +95,12 @@ class Passes:
 
     def _tuned(self, surrogate: Surrogate, found: Moments) -> Surrogate:
         """A Gaussian likelihood needs no second pass, but its first was read under a guess at the scales."""
+        for _ in range(_MOST_TUNINGS):
+            surrogate.expect(expected := found.scales)
+            found = self._sample(surrogate)
+            if np.all(np.abs(np.log(found.scales / expected)) < _NEAR_SCALES):
+                break
         self._refuse_giveaway(found)
-        surrogate.expect(found.scales)
-        self._refuse_giveaway(self._sample(surrogate))
         return surrogate
 
     def _read(self, number: int) -> Surrogate:

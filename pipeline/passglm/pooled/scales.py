@@ -15,6 +15,9 @@ _FIRST_STEP, _LONGEST_TURN, _LONGEST_FACTOR = 0.3, 0.6, 1.5
 _FREEDOM = 4
 # Steps this much wider than a scale's spread are still being tuned.
 _WIDEST_STEP = 6
+# The first guess can be a million times too large. So while halving a scale gains this much log-density, it is halved,
+# and its step is held to so many times itself.
+_CLEAR_GAIN, _LONGEST_STEP = 3.0, 3.0
 
 
 class Rivals(NamedTuple):
@@ -25,6 +28,10 @@ class Rivals(NamedTuple):
     #: What a unit of the second's effect is in units of the first's.
     ratio: float
 
+    @property
+    def both(self) -> tuple[int, int]:
+        return self.first, self.second
+
 
 class ScaleMoves:
     def __init__(self, scales: Array, rng: np.random.Generator) -> None:
@@ -32,14 +39,16 @@ class ScaleMoves:
         self._turns: dict[tuple[int, int], float] = defaultdict(lambda: _FIRST_STEP)
         #: The mean and sd of each scale. Until they are known the steps are tuned.
         self._usual: Array | None = None
+        self._may_be_far = False
 
-    def retune(self) -> None:
-        self._usual = None
+    def retune(self, may_be_far: bool) -> None:
+        self._usual, self._may_be_far = None, may_be_far
 
     def suit(self, sd: Array) -> bool:
         return bool(np.all(self._steps[: len(sd)] < _WIDEST_STEP * sd))
 
     def settle(self, mean: Array, sd: Array) -> None:
+        self._may_be_far = False
         self._usual = np.array([mean, np.maximum(sd, self._steps[: len(sd)] / 2)])
 
     def __call__(
@@ -51,6 +60,8 @@ class ScaleMoves:
     ) -> Array:
         """From walkers by scales. Each of these is moved once, and then each pair of rivals."""
         here, moves = log_density(scales), list[int | Rivals]([*numbers, *rivals])
+        for number in numbers if self._may_be_far else ():
+            scales, here = self._halved(scales, here, log_density, number)
         for move in moves:
             proposed, odds = self._turned(scales, move) if isinstance(move, Rivals) else self._jumped(scales, move)
             there = log_density(proposed)
@@ -58,10 +69,21 @@ class ScaleMoves:
             scales, here = np.where(accepted[:, None], proposed, scales), np.where(accepted, there, here)
             factor = np.exp(accepted.mean() - _ACCEPTANCE) if self._usual is None else 1
             if isinstance(move, Rivals):
-                self._turns[move[:2]] = min(factor * self._turns[move[:2]], _LONGEST_TURN)
+                self._turns[move.both] = min(factor * self._turns[move.both], _LONGEST_TURN)
             else:
                 self._steps[move] *= factor
         return scales
+
+    def _halved(
+        self, scales: Array, here: Array, log_density: Callable[[Array], Array], number: int
+    ) -> tuple[Array, Array]:
+        while True:
+            proposed = scales.copy()
+            proposed[:, number] /= 2
+            if not (gains := (there := log_density(proposed)) > here + _CLEAR_GAIN).any():
+                self._steps[number] = min(self._steps[number], _LONGEST_STEP * np.median(scales[:, number]))
+                return scales, here
+            scales, here = np.where(gains[:, None], proposed, scales), np.where(gains, there, here)
 
     def _jumped(self, scales: Array, number: int) -> tuple[Array, Array | float]:
         """And the log of the proposal's own odds. Once tuned, a third multiply the scale and a third are afresh."""
@@ -77,7 +99,7 @@ class ScaleMoves:
 
     def _turned(self, scales: Array, pair: Rivals) -> tuple[Array, float]:
         """A rotation keeps the sum of the two variances."""
-        proposed, turn = scales.copy(), np.exp(1j * self._turns[pair[:2]] * self._jumps(len(scales)))
+        proposed, turn = scales.copy(), np.exp(1j * self._turns[pair.both] * self._jumps(len(scales)))
         both = (scales[:, pair.first] + 1j * pair.ratio * scales[:, pair.second]) * turn
         proposed[:, pair.first], proposed[:, pair.second] = np.abs(both.real), np.abs(both.imag) / pair.ratio
         return proposed, 0.0

@@ -23,8 +23,8 @@ class Trade:
 
     def __init__(self, model: "Surrogate", terms: Rivals, directions: sparse.csr_array, cut: Cut | None) -> None:
         self.terms, self._directions, self._cut = terms, directions, cut
-        self._priors = [model.prior.scales[term].distribution for term in terms[:2]]
-        self._spans = [model.spans[term] for term in terms[:2]]
+        self._priors = [model.prior.scales[term].distribution for term in terms.both]
+        self._spans = [model.spans[term] for term in terms.both]
         self._sides = [directions[:, span] for span in self._spans]
         self._sizes = np.column_stack([side.power(2).sum(1) for side in self._sides])
         self._curved = directions @ model.pairs + directions @ sparse.diags_array(model.diagonal)
@@ -51,15 +51,17 @@ class Trade:
             return places / np.sqrt(precision) - push / precision
 
         def log_density(scales: Array) -> Array:
-            steps = steps_at(*(law := self._prior(sums, scales)))
+            precision, push = self._prior(sums, scales)
+            steps = steps_at(precision, push)
             fit = steps * (pull - self.curvature @ steps / 2) / scales[:, -1] ** 2 - remainder(steps)
-            total = np.sum(fit + (law[1] ** 2 / law[0] - np.log(law[0])) / 2, axis=0)
-            for term, prior, span, square in zip(self.terms[:2], self._priors, self._spans, squares, strict=True):
+            # The steps raise the log prior by (push^2 / precision - places^2) / 2, and the logarithm is the Jacobian's.
+            total = np.sum(fit + (push**2 / precision - np.log(precision)) / 2, axis=0)
+            for term, prior, span, square in zip(self.terms.both, self._priors, self._spans, squares, strict=True):
                 scale = scales[:, term]
                 total += prior.log_density(scale) - (span.stop - span.start) * np.log(scale) - square / scale**2 / 2
             return total
 
-        scales = moves(scales, log_density, self.terms[:2], [self.terms])
+        scales = moves(scales, log_density, self.terms.both, [self.terms])
         self._add(steps_at(*self._prior(sums, scales)), levels)
         return scales
 
@@ -68,7 +70,7 @@ class Trade:
 
     def _prior(self, sums: Array, scales: Array) -> tuple[Array, Array]:
         """The curvature and the slope of the levels' log prior along each direction, both negated."""
-        precisions = scales[:, self.terms[:2]].T ** -2.0
+        precisions = scales[:, self.terms.both].T ** -2.0
         return self._sizes @ precisions, np.einsum("ijk,ik->jk", sums, precisions)
 
     def _pull(self, shift: Array, levels: Array) -> Array:
