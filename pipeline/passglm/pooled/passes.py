@@ -29,6 +29,8 @@ _CREWS = WALKERS // CREW
 _MOST_PASSES = 40
 # A Gaussian model is tuned anew until no scale's logarithm has moved this far.
 _MOST_TUNINGS, _NEAR_SCALES = 4, 0.7
+# It is read again around its coefficients if they leave less than this share of the first pass's loss.
+_CANCELLED = 1e-9
 # A pass's sweeps: as many as give so many values, within these bounds. And the draws that each walker keeps of them.
 _VALUES, _SWEEPS, _KEPT_DRAWS = 500_000, (24, 96), 4
 # In sd, the error that a move may leave in a parabola. And how many Monte Carlo errors a move may be longer for.
@@ -78,7 +80,7 @@ class Passes:
                 self._refuse_collinearity(surrogate)
             found = self._sample(surrogate)
             if self._job.design.family.quadratic:
-                return self._tuned(surrogate, found)
+                return self._gaussian(surrogate, found)
             distance = self._distance(found, surrogate)
             if self._is_settled and distance < 1 and self._spreads_agree(found):
                 self._refuse_unbounded()
@@ -93,15 +95,24 @@ class Passes:
                 self._is_settled, self.crews, last = True, list(map(ExactWalkers, self.crews)), np.inf
         raise self._failure(f"had not settled, and {self._model.coding.names[self._fastest]!r} moved most,")
 
-    def _tuned(self, surrogate: Surrogate, found: Moments) -> Surrogate:
-        """A Gaussian likelihood needs no second pass, but its first was read under a guess at the scales."""
+    def _gaussian(self, surrogate: Surrogate, found: Moments) -> Surrogate:
+        """Its one pass was read under a guess at the scales. It needs a second only if rounding hides the noise."""
+        coding, rows = self._model.coding, self._model.census.tally.rows
+        found = self._tuned(surrogate, found)
+        if rows * found.scales[-1] ** 2 < _CANCELLED * surrogate.loss:
+            self._position[: coding.fixed], self._scales = found.mean[: coding.fixed], found.scales
+            found = self._tuned(surrogate := self._read(1), found)
+        self._refuse_giveaway(found)
+        return surrogate
+
+    def _tuned(self, surrogate: Surrogate, found: Moments) -> Moments:
         for _ in range(_MOST_TUNINGS):
+            self._refuse_giveaway(found)
             surrogate.expect(expected := found.scales)
             found = self._sample(surrogate)
             if np.all(np.abs(np.log(found.scales / expected)) < _NEAR_SCALES):
                 break
-        self._refuse_giveaway(found)
-        return surrogate
+        return found
 
     def _read(self, number: int) -> Surrogate:
         job, (census, coding, prior) = self._job, self._model

@@ -72,7 +72,7 @@ class Surrogate:
         return np.abs(pull) / np.sqrt(self.diagonal + 1e-300)
 
     def loss_at(self, position: Array, levels: Array) -> Array:
-        """For each walker, under a Gaussian. Its one pass is with the levels at 0."""
+        """For each walker, under a Gaussian. Its passes are with the levels at 0."""
         shift = position - self.origin
         pulls = (self.diagonal * levels + (self.pairs @ levels.T).T) / 2 + shift @ self.cross
         loss = self.loss + np.einsum("ij,ij->i", levels, pulls - self.score)
