@@ -18,11 +18,11 @@ from passglm_workers.runtime import Array
 LogDensity = Callable[[Array], Array]
 
 # The edges of a line's cells: in sd around the mode, or in a prior's scales around its centre.
-_AROUND_MODE, _AROUND_PRIOR = np.sinh(np.arange(-25, 26) / 4), np.sinh(np.arange(-200, 201) / 10)
+_AROUND_MODE, _AROUND_PRIOR = np.sinh(np.arange(-33, 34) / 4), np.sinh(np.arange(-200, 201) / 10)
 # A line is scanned if its log-density is clearly not concave over these distances.
 _NEAR, _FAR, _CONCAVE = 5.0, 15.0, 0.95
-# And it is kept if this share of its variance lies beyond the nearer one.
-_FAR_VARIANCE = 0.003
+# It is kept if this share of its variance lies beyond the nearer one, unless this share of that mass is at its ends.
+_FAR_VARIANCE, _AT_THE_END = 0.003, 0.25
 # A prior whose scale is over this many sd makes no second peak. One counts past a dip to this share of its height.
 _NARROW, _DIP, _LEAST_PEAK = 2.0, 0.5, 1e-6
 _MOST_LEAPS, _SCANNED_AT_ONCE = 8, 64
@@ -80,10 +80,11 @@ def level_lines(coding: Coding, user_axes: Array, log_density: LogDensity) -> It
     near, far = np.split(falls(directions, np.array([-_NEAR, _NEAR, -_FAR, _FAR])), 2)
     for direction in directions[(far / _FAR < _CONCAVE * near / _NEAR).any(0)]:
         log_masses = np.log(np.diff(_AROUND_MODE)) - falls(direction[None], places)[:, 0]
-        variances = special.softmax(log_masses) * places**2
+        masses, distances = special.softmax(log_masses), np.abs(places)
+        variances, is_far = masses * places**2, distances > _NEAR
         # Under a flat prior a likelihood that flattens out has no end, so only its peak can be described.
-        is_proper = not (log_masses[[0, -1]] > log_masses[[1, -2]]).any()
-        if is_proper and variances[np.abs(places) > _NEAR].sum() > _FAR_VARIANCE * variances.sum():
+        is_proper = masses[distances > distances.max() / 2].sum() < _AT_THE_END * masses[is_far].sum()
+        if is_proper and variances[is_far].sum() > _FAR_VARIANCE * variances.sum():
             yield Line.of(direction, direction, _AROUND_MODE, log_masses)
 
 
