@@ -1,5 +1,6 @@
 """Gives each row the number of its label. Python sees a label only the first time that it is met."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,9 @@ _OTHER_TEXT = pa.large_string(), pa.large_binary()
 _SHORT_INTEGERS = pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16(), pa.uint32()
 _NONE = pa.nulls(0), np.empty(0, np.uint32)
 
+# Their range may have so many values for each row.
+_LONG_INTEGERS, _MOST_SPARSE = (pa.int32(), pa.int64()), 8
+
 #: Gives the numbers of some distinct labels.
 Naming = Callable[[pa.Array], Array | list[int]]
 
@@ -31,7 +35,7 @@ class Numbering:
         (self._seen, self._numbers), (self._entries, self._table) = known, _NONE
 
     def __call__(self, array: pa.Array, naming: Naming, out: Array | None = None) -> Array:
-        encoded, out = dictionary(array), np.empty(len(array), np.uint32) if out is None else out
+        encoded, out = _encoded(array), np.empty(len(array), np.uint32) if out is None else out
         indices, entries = numbers(encoded.indices), encoded.dictionary
         entries = entries.cast(pa.large_binary()) if entries.type in _VIEWS else entries
         entries = entries.cast(pa.int64()) if entries.type in _SHORT_INTEGERS else entries
@@ -53,6 +57,23 @@ class Numbering:
             self._numbers = np.concatenate([self._numbers, self._table[new]])
             _look_up(indices, self._table, out)
         return out
+
+
+def _encoded(array: pa.Array) -> pa.DictionaryArray:
+    """Integers that lie close together need no hashing: they index a round range, which the next batch shares."""
+    if array.type in _LONG_INTEGERS and len(array) and not array.null_count:
+        low, high = int((values := numbers(array)).min()), int(values.max())
+        step = 1 << (high - low).bit_length()
+        if step <= _MOST_SPARSE * len(array):
+            low, high = low & -step, high | (step - 1)
+            entries = _range(low, high)
+            return pa.DictionaryArray.from_arrays((values - low).astype(np.int32), entries, safe=False)
+    return dictionary(array)
+
+
+@functools.lru_cache(8)
+def _range(low: int, high: int) -> pa.Array:
+    return pa.array(low + np.arange(high - low + 1))
 
 
 def places_of(keys: pa.Array, known: pa.Array) -> Array:
