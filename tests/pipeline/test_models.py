@@ -124,6 +124,7 @@ def test_rows_of_weight_zero_are_dropped_with_their_levels(frame):
         ("y ~ log(g)", "treats text as a number"),
         ("g ~ a", "exactly two labels"),
         ("y ~ a + a^2", "would change nothing"),
+        ("y ~ (a:b)**2", "would change nothing"),
         ("y ~ log(b)**2", "would change nothing"),
         ("y ~ I(a^2)", "Write a power as **"),
         ("y ~ a | g", "Put a group effect in brackets"),

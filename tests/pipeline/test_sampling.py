@@ -81,6 +81,12 @@ def test_a_narrow_heavy_prior_keeps_its_own_peak(z):
     assert_follows(fit.coefficients.loc["x"], on_a_grid(0.001 * np.sinh(np.linspace(-8, 8, 4_001)), log_density))
 
 
+def test_draws_far_out_in_a_tail_do_not_slow_the_rest(rng):
+    frame = pd.DataFrame({"g": np.repeat([*"abcd"], [295, 2, 2, 1]), "y": np.r_[rng.normal(3, 1, 295), [2.5] * 5]})
+    fit = passglm.fit("y ~ g", frame, family="gaussian", link="log", prior="cauchy(0, 2.5)")
+    assert fit.to_dict()["sampler"]["thin"] == 1
+
+
 def test_counts_that_could_be_poisson_leave_theta_unbounded(rng):
     fit = passglm.fit("y ~ 1", pd.DataFrame({"y": rng.binomial(20, 0.1, 1_000)}), family="negative_binomial")
     assert ["quantiles" in each for each in fit.warnings] == [True]

@@ -102,11 +102,15 @@ def _require_small(text: str, dot_columns: int) -> None:
                 f"The formula multiplies out to more than {MAX_PRODUCTS:,} products, and can have "
                 f"{NARROW_COEFFICIENTS:,} terms. Write fewer interactions."
             )
-        if isinstance(node, ASTNode) and node.operator.symbol in ("**", "^") and not isinstance(node.args[0], ASTNode):
+        if isinstance(node, ASTNode) and node.operator.symbol in ("**", "^") and _is_one_term(node.args[0]):
             raise InputError(
-                f"In a formula a power crosses terms, so that of {str(node.args[0]).translate(_UNMASK)!r} would "
-                "change nothing. Put arithmetic inside I(), as in x + I(x**2)."
+                "In a formula a power crosses terms, so that of a single term would change nothing. Put arithmetic "
+                "inside I(), as in I(x**2)."
             )
+
+
+def _is_one_term(node: object) -> bool:
+    return not isinstance(node, ASTNode) or (node.operator.symbol == ":" and all(map(_is_one_term, node.args)))
 
 
 def _require_few_terms(count: int) -> None:

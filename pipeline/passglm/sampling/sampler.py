@@ -224,6 +224,9 @@ class _Walkers:
     def _refit(self, chain: Array) -> bool:
         """Fits the move's Gaussian to the draws, and says whether it was off."""
         move, mean, scale = self._move, chain.mean((0, 1)), chain.std((0, 1))
+        if move.leap:  # a few draws far out in a tail would make every turn too long for the rest
+            low, high = np.quantile(chain, [0.1, 0.9], axis=(0, 1))
+            mean, scale = np.clip(mean, low, high), np.minimum(scale, (high - low) / 2)
         misfit = (np.abs(mean - move.mean) > _MISFIT * move.scale) | (np.abs(np.log(scale / move.scale)) > _MISFIT)
         move.mean, move.scale = np.where(misfit, mean, move.mean), np.where(misfit, scale, move.scale)
         return bool(misfit.any())
