@@ -28,14 +28,15 @@ class Trade:
         self._sides = [directions[:, span] for span in self._spans]
         self._sizes = np.column_stack([side.power(2).sum(1) for side in self._sides])
         self._curved = directions @ model.pairs + directions @ sparse.diags_array(model.diagonal)
-        self._score, self._cross = directions @ model.score, directions @ model.cross.T
-        self.curvature = self._curved @ directions.T
+        own = directions.indices  # or the product would copy the cross terms of every level
+        self._score, self._cross = directions @ model.score, directions[:, own] @ model.cross[:, own].T
+        self._curvature = self._curved @ directions.T
 
     def move_levels(self, shift: Array, levels: Array, scales: Array, rng: np.random.Generator) -> None:
         """The directions must share no row either. Each is drawn under the surrogate, and judged by its own rows."""
         dispersion = scales[:, -1] ** 2
         precision, push = self._prior(self._sums(levels), scales)
-        precision += self.curvature.diagonal()[:, None] / dispersion
+        precision += self._curvature.diagonal()[:, None] / dispersion
         steps = (self._pull(shift, levels) / dispersion - push) / precision
         steps += rng.standard_normal(steps.shape) / np.sqrt(precision)
         remainder = self._remainder(shift, levels)
@@ -53,7 +54,7 @@ class Trade:
         def log_density(scales: Array) -> Array:
             precision, push = self._prior(sums, scales)
             steps = steps_at(precision, push)
-            fit = steps * (pull - self.curvature @ steps / 2) / scales[:, -1] ** 2 - remainder(steps)
+            fit = steps * (pull - self._curvature @ steps / 2) / scales[:, -1] ** 2 - remainder(steps)
             # The steps raise the log prior by (push^2 / precision - places^2) / 2, and the logarithm is the Jacobian's.
             total = np.sum(fit + (push**2 / precision - np.log(precision)) / 2, axis=0)
             for term, prior, span, square in zip(self.terms.both, self._priors, self._spans, squares, strict=True):

@@ -16,6 +16,8 @@ from passglm_workers.runtime import Array
 
 #: Of z, for walkers by coordinates. The mode is at 0, where the posterior is near a standard Gaussian.
 LogDensity = Callable[[Array], Array]
+#: Each prior that is no parabola, with its coefficients at the mode and their slopes in z.
+Curved = Sequence[tuple[Distribution, Array, Array]]
 
 # The edges of a line's cells: in sd around the mode, or in a prior's scales around its centre.
 _AROUND_MODE, _AROUND_PRIOR = np.sinh(np.arange(-33, 34) / 4), np.sinh(np.arange(-200, 201) / 10)
@@ -88,8 +90,8 @@ def level_lines(coding: Coding, user_axes: Array, log_density: LogDensity) -> It
             yield Line.of(direction, direction, _AROUND_MODE, log_masses)
 
 
-def prior_lines(priors: Sequence[tuple[Distribution, Array, Array]]) -> Iterator[Line]:
-    """From each prior's coefficients at the mode, and their slopes in z. The likelihood is taken to be Gaussian."""
+def prior_lines(priors: Curved) -> Iterator[Line]:
+    """The likelihood is taken to be Gaussian."""
     narrow = [
         (prior, value, reading)
         for prior, values, readings in priors

@@ -57,7 +57,7 @@ class Skew:
 
         # The mean curvature over two sd either way also counts a row that is flat at the mode and steep nearby.
         span = np.minimum(2 * sd, 100 * unit)
-        below, above = (family.slopes(response, point.eta + side * span)[0] for side in (-1, 1))
+        below, above = _either_side(family, response, point.eta, span)[0]
         steepness = np.maximum((below - above) / (2 * span), np.maximum(curvature, family.information(point.eta)))
         leverage = np.fmin(weight * steepness * sd**2, 1)
         bent = variance > _GAUSSIAN_ENOUGH
@@ -66,7 +66,7 @@ class Skew:
 
         # The remainder's expected slope is half the third derivative times the variance.
         step = np.minimum(sd, unit)
-        below, above = (family.slopes(response, point.eta + side * step)[0] for side in (-1, 1))
+        below, above = _either_side(family, response, point.eta, step)[0]
         tilt = evidence.rows.totals(~bent * weight * ((below + above) / 2 - score), basis.shape[0])
         self.tilt = (basis.T @ tilt) @ axes
         if not bent.any():
@@ -86,15 +86,19 @@ class Skew:
         targets = np.where(whole, point.information.diagonal() / laplace.mode.dispersion, np.nan)
         rows = replace(rows, weight=_raked(rows, (merged / chances)[drawn], curvature[kept], exact, targets))
         reach = np.where(exact, np.inf, sd[kept] * np.clip(_REACH * np.sqrt(variance[kept]), _REACH, _FURTHEST_REACH))
-        far = point.eta[kept] + np.outer([-_REACH, _REACH], sd[kept])
-        self.is_concave = not (family.slopes(rows.response, far)[1] < 0).any()
+        far = _either_side(family, rows.response, point.eta[kept], _REACH * sd[kept])[1]
+        self.is_concave = not any((curvatures < 0).any() for curvatures in far)
         self.remainders = Remainders(family, rows, point.eta[kept], curvature[kept], reach, basis @ axes)
+
+
+def _either_side(family: Family, response: Array, eta: Array, step: Array) -> list[tuple[Array, ...]]:
+    """The scores a step below and above, and then the curvatures."""
+    return list(zip(family.slopes(response, eta - step), family.slopes(response, eta + step), strict=True))
 
 
 def _skewness(family: Family, eta: Array, unit: Array) -> Array:
     """For each unit of sd. It is at least 1 in the family's unit, and 3 for a Gaussian under the log link."""
-    mean, step = family.mean(eta), _NUDGE * unit
-    below, above = (family.slopes(mean, eta + side * step)[1] for side in (-1, 1))
+    below, above = _either_side(family, family.mean(eta), eta, _NUDGE * unit)[1]
     return np.fmin(np.fmax(np.abs((above - below) / (above + below)) / _NUDGE, 1), _MOST_SKEWED) / unit
 
 
@@ -102,9 +106,7 @@ def far_precision(laplace: Laplace, axes: Array) -> Array:
     """The precision of z, less that of the rows whose loss flattens out on one side within a few sd."""
     point, sd = laplace.mode.point, np.sqrt(np.maximum(laplace.row_variance, 0))
     evidence, curvature = point.objective.evidence, np.maximum(point.terms.curvature, 0)
-    below, above = (
-        point.objective.family.slopes(evidence.rows.response, point.eta + side * _REACH * sd)[1] for side in (-1, 1)
-    )
+    below, above = _either_side(point.objective.family, evidence.rows.response, point.eta, _REACH * sd)[1]
     lost = (
         evidence.weight
         * np.nan_to_num(curvature - np.clip(np.fmin(below, above), 0, curvature))

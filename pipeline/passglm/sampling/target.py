@@ -46,7 +46,7 @@ class PosteriorTarget(Density):
         self._convex = not np.allclose(
             self._mode.precision().diagonal(), answer.laplace.curvature.matrix.diagonal(), atol=0
         )
-        self._warp = Warp(answer.laplace, axes, self._pull + self._score)
+        self._warp = Warp(answer.laplace, axes, self._pull + self._score, self._curved)
         self._profile = profile_of(self._mode, answer.tally, axes) if self._prior.parameter else None
         self._centre, self._unit = _peak(self._marginal) if self._profile else (0.0, 0.0)
         self.dimension = self._count + bool(self._profile)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from passglm.model.priors import Prior
 from passglm.reducer.check import Laplace
 from passglm.reducer.linear import Curvature
+from passglm.sampling.leaps import Curved
 from passglm.sampling.skew import far_precision
 from passglm_workers.runtime import Array
 
@@ -34,12 +34,12 @@ _LEAST_PRECISION, _MAX_STEPS = 1e-4, 1_000
 class Warp:
     """Maps v to z, where the working coefficients are position + axes z and the posterior is near N(mean, I)."""
 
-    def __init__(self, laplace: Laplace, axes: Array, mean: Array) -> None:
+    def __init__(self, laplace: Laplace, axes: Array, mean: Array, curved: Curved) -> None:
         prior, position = laplace.mode.prior, laplace.mode.point.position
         bounds, distances = _standardized(prior.positive, axes, position)
         near = distances + np.minimum(bounds @ mean, 0) < _OUT_OF_REACH
         bounds, distances = bounds[near], distances[near]
-        heavy, from_peak, peak_widths = _heavy(prior, axes, position)
+        heavy, from_peak, peak_widths = _heavy(curved, len(axes))
         for row, distance in _rows_near_the_end(laplace, axes):
             others = np.vstack([bounds, heavy])
             if np.linalg.norm(row - np.linalg.lstsq(others.T, row)[0] @ others) > _INDEPENDENT:
@@ -98,13 +98,13 @@ class Warp:
         return gradient @ self._whitening + ((gradient @ self._directions) * (slope - 1) + jacobian) @ self._rows
 
 
-def _heavy(prior: Prior, axes: Array, position: Array) -> tuple[Array, ...]:
+def _heavy(curved: Curved, dimension: int) -> tuple[Array, ...]:
     """What leans on a heavy-tailed prior, as unit vectors over z. In sd, its distance from the peak, and the scale."""
-    found: list[tuple[Array, ...]] = [(axes[:0], position[:0], position[:0])]
-    for each, rows in prior.curved.items():
+    found: list[tuple[Array, ...]] = [(np.empty((0, dimension)), np.empty(0), np.empty(0))]
+    for each, values, along in curved:
         if each.is_heavy and not each.is_positive:
-            sd = np.linalg.norm(along := rows @ axes, axis=1)
-            own = along / sd[:, None], (rows @ position - each.loc) / sd, each.scale / sd
+            sd = np.linalg.norm(along, axis=1)
+            own = along / sd[:, None], (values - each.loc) / sd, each.scale / sd
             found.append(tuple(part[sd > _PRIOR_MATTERS * each.scale] for part in own))
     return tuple(map(np.concatenate, zip(*found, strict=True)))
 
